@@ -1,0 +1,1 @@
+"""From checkpoints to a bundle of ONNX graphs and TensorRT engines."""

@@ -1,0 +1,1 @@
+"""From a diffusion MRI scan to a brain network, without PyTorch."""

@@ -1,0 +1,1 @@
+"""Graph measures and group statistics."""

@@ -1,0 +1,1 @@
+"""The numerical path from voxels to a measured connectome."""

@@ -1,0 +1,1 @@
+"""Trained models: bundles, and the back ends that run them."""

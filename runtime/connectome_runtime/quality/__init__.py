@@ -1,0 +1,1 @@
+"""Checks that decide whether a scan's matrices can be trusted."""

@@ -1,0 +1,1 @@
+"""Many scans: the watching service and the BIDS App."""

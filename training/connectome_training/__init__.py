@@ -1,0 +1,1 @@
+"""Training: from scans and matrices to PyTorch checkpoints."""

@@ -1,0 +1,1 @@
+"""ConnectomeDiffuser: Template Network, latent diffusion and decoder."""
