@@ -1,0 +1,44 @@
+"""From a PyTorch module to an ONNX graph."""
+
+import logging
+import warnings
+
+import onnx
+import torch
+from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+
+from connectome_export.recipe import GraphRecipe
+from connectome_runtime.inference.bundle import BATCH
+
+OPSET = 20  # the newest that TensorRT 10.0 reads
+
+
+def to_onnx(recipe: GraphRecipe) -> onnx.ModelProto:
+    """The graph, with a free batch axis and no trace of the machine that exported it."""
+    batch = torch.export.Dim(BATCH)
+    # PyTorch would take an axis of length 1 to be fixed.
+    examples = tuple(
+        value if name in recipe.shared else torch.cat([value[:1], value[:1]])
+        for name, value in recipe.inputs.items()
+    )
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        program = torch.onnx.export(
+            recipe.module.eval(),
+            examples,
+            input_names=list(recipe.inputs),
+            output_names=list(recipe.outputs),
+            dynamic_shapes=tuple(
+                None if name in recipe.shared else {0: batch} for name in recipe.inputs
+            ),
+            opset_version=OPSET,
+            verbose=False,
+        )
+    assert program is not None
+    ClearMetadataAndDocStringPass()(program.model)  # stack traces, with their paths
+    model = program.model_proto
+    graph = model.graph
+    for value in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        del value.metadata_props[:]
+    return model

@@ -1,0 +1,65 @@
+"""ONNX Runtime on the CPU: the reference for every other back end."""
+
+import os
+from types import ModuleType
+from typing import Any
+
+from connectome_runtime.errors import DeviceError, InputError
+from connectome_runtime.inference.bundle import BATCH, Graph
+from connectome_runtime.inference.runner import Arrays, Runner, Session
+
+
+def onnxruntime() -> ModuleType:
+    try:
+        import onnxruntime as module
+    except ImportError as error:
+        raise DeviceError(
+            f"ONNX Runtime cannot be imported ({error}); install connectome-edge with its cpu or"
+            " its gpu extra"
+        ) from error
+    return module
+
+
+def thread_count() -> int:
+    """As many threads as the voxel stages use, without importing Numba."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    asked = os.environ.get("NUMBA_NUM_THREADS", "")
+    return max(1, min(cores or 1, int(asked))) if asked.isdecimal() else cores or 1
+
+
+def session_options(batch: int) -> Any:
+    options = onnxruntime().SessionOptions()
+    options.log_severity_level = 3
+    options.add_free_dimension_override_by_name(BATCH, batch)  # folds all arithmetic on shapes
+    return options
+
+
+class CpuSession(Session):
+    def __init__(self, graph: Graph, batch: int, threads: int) -> None:
+        options = session_options(batch)
+        options.intra_op_num_threads = threads
+        # Idle workers would otherwise spin on, taking cores from the voxel stages.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        content = graph.file.read()
+        try:
+            self._session = onnxruntime().InferenceSession(
+                content, options, providers=["CPUExecutionProvider"], enable_fallback=0
+            )
+        except Exception as error:  # ONNX Runtime's errors share no narrower base
+            raise InputError(
+                f"{graph.file.path}: ONNX Runtime cannot load it ({str(error).splitlines()[0]});"
+                " upgrade onnxruntime or export the bundle again"
+            ) from error
+        self._outputs = list(graph.outputs)
+
+    def run(self, inputs: Arrays) -> Arrays:
+        return dict(zip(self._outputs, self._session.run(self._outputs, inputs), strict=True))
+
+
+class CpuRunner(Runner):
+    def __init__(self, threads: int | None = None) -> None:
+        super().__init__()
+        self._threads = threads or thread_count()
+
+    def _open(self, graph: Graph, batch: int) -> Session:
+        return CpuSession(graph, batch, self._threads)
