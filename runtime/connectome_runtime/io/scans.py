@@ -11,6 +11,7 @@ import numpy as np
 
 from connectome_runtime.findings import Finding
 from connectome_runtime.io import maps
+from connectome_runtime.io.dicom import convert_series
 from connectome_runtime.io.gradients import find_table, read_table
 from connectome_runtime.io.layout import Layout
 from connectome_runtime.io.nifti import Image, open_image
@@ -36,11 +37,15 @@ class StoredScan(Scan):
 def read_scan(path: Path, options: Options | None = None) -> StoredScan:
     """Read a 4D series, a DICOM folder, a tensor image or an FA map, or raise `InputError`."""
     path, options = Path(path), options or Options()
-    if path.is_dir():
-        from connectome_runtime.io.dicom import read_converted
-
-        return read_converted(path, options, _read_nifti)
-    return _read_nifti(path, options)
+    if not path.is_dir():
+        return _read_nifti(path, options)
+    converted = convert_series(path, options.series)
+    try:
+        return _read_nifti(converted.path, options, keep_alive=converted)
+    except Refusal as refusal:
+        if refusal.path.parent != converted.path.parent:
+            raise
+        raise Refusal(path, refusal.cause, refusal.remedy) from None  # not the temporary name
 
 
 def input_files(path: Path, options: Options) -> dict[str, Path]:

@@ -1,0 +1,122 @@
+"""DICOM folders, converted by dcm2niix.
+
+Its output can quote any DICOM field, so it is discarded, and series are told apart by number.
+"""
+
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from connectome_runtime.errors import InputError
+from connectome_runtime.io.gradients import read_numbers
+from connectome_runtime.io.nifti import MAX_BYTES, open_image
+from connectome_runtime.io.refusal import Refusal, dimensions, listed
+from connectome_runtime.io.shells import REFERENCE_B
+
+MAX_FILES = 200_000
+MAX_SECONDS = 600
+NOTHING_FOUND = 2  # dcm2niix's exit status for a folder with no DICOM images
+
+
+class NoDiffusionSeries(Refusal):
+    """The folder holds no series that a tensor can be fitted to."""
+
+
+@dataclass(frozen=True)
+class Converted:
+    """A series as NIfTI, with its gradient files, for as long as `folder` is referred to."""
+
+    path: Path
+    folder: TemporaryDirectory[str]
+
+
+def convert_series(source: Path, number: int | None = None) -> Converted:
+    """The one diffusion series in a folder, or the one with this series number."""
+    _check_size(source)
+    folder = TemporaryDirectory(prefix="connectome-")
+    try:
+        status = _convert(source, Path(folder.name))
+        found = sorted(filter(_is_diffusion, Path(folder.name).glob("*.nii")), key=_number)
+        if not found:
+            raise _why_none(source, status)
+        return Converted(_choose(source, found, number), folder)
+    except BaseException:
+        folder.cleanup()
+        raise
+
+
+def _check_size(source: Path) -> None:
+    count = size = 0
+    for parent, _, names in os.walk(source):
+        count += len(names)
+        size += sum(Path(parent, name).lstat().st_size for name in names)
+        if count > MAX_FILES or size > MAX_BYTES:
+            cause = f"the folder is over the limit of {MAX_FILES:,} files and {MAX_BYTES >> 30} GiB"
+            raise Refusal(source, cause, "give the folder of one study or series")
+
+
+def _convert(source: Path, target: Path) -> int:
+    try:
+        import dcm2niix
+    except ModuleNotFoundError as error:
+        remedy = "install connectome-edge[dicom], or name a NIfTI file"
+        raise Refusal(source, "reading a DICOM folder needs dcm2niix", remedy) from error
+    # Ignore the user's saved defaults; no sidecar; no compression; name by series number and UID.
+    settings = ["-g", "i", "-b", "n", "-z", "n", "-d", "9", "-f", "%s_%j"]
+    try:
+        return subprocess.run(
+            [dcm2niix.bin, *settings, "-o", target, source.resolve()],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            timeout=MAX_SECONDS,
+        ).returncode
+    except subprocess.TimeoutExpired as error:
+        cause = f"dcm2niix did not finish in {MAX_SECONDS} s"
+        raise Refusal(source, cause, "give the folder of one series") from error
+
+
+def _is_diffusion(path: Path) -> bool:
+    return path.with_suffix(".bvec").exists() and sum(b > REFERENCE_B for b in _bvals(path)) >= 6
+
+
+def _bvals(path: Path) -> list[float]:
+    return [b for row in read_numbers(path.with_suffix(".bval")).values() for b in row]
+
+
+def _number(path: Path) -> int:
+    digits = path.name.partition("_")[0]
+    return int(digits) if digits.isdecimal() else 0
+
+
+def _why_none(source: Path, status: int) -> InputError:
+    if status == NOTHING_FOUND:
+        remedy = "give a DICOM folder, or name the NIfTI file itself"
+        return NoDiffusionSeries(source, "the folder holds no DICOM images", remedy)
+    if status:
+        cause = f"dcm2niix failed with status {status}: images are missing or damaged, or the temporary folder is full"
+        return Refusal(source, cause, "export the series again")
+    cause = "no series in the folder has six or more diffusion directions"
+    return NoDiffusionSeries(source, cause, "export the whole raw series, not maps made from it")
+
+
+def _choose(source: Path, found: list[Path], number: int | None) -> Path:
+    chosen = [path for path in found if number in (None, _number(path))]
+    if len(chosen) == 1:
+        return chosen[0]
+    candidates = listed([_describe(path) for path in found], most=12)
+    if not chosen:
+        cause = f"there is no diffusion series {number}, only {candidates}"
+    else:
+        cause = f"the folder holds {len(found)} diffusion series: {candidates}"
+    distinct = len(set(map(_number, chosen))) > 1 or not chosen
+    remedy = "choose one with --series" if distinct else "give each a folder of its own"
+    raise Refusal(source, cause, remedy)
+
+
+def _describe(path: Path) -> str:
+    image = open_image(path)
+    shape = dimensions((*image.layout.shape, image.count))
+    return f"{_number(path)} ({shape}, b up to {max(_bvals(path)):g})"
