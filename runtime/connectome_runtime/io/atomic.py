@@ -34,7 +34,7 @@ def atomic_file(path: Path, durable: bool = False) -> Iterator[BinaryIO]:
     finally:
         partial.unlink(missing_ok=True)
     if durable:
-        _sync_folder(path.parent)
+        flush(path.parent)
 
 
 def write_bytes(path: Path, content: bytes, durable: bool = False) -> None:
@@ -67,14 +67,15 @@ def atomic_folder(path: Path, replaces: Collection[str] = ()) -> Iterator[Path]:
     shutil.rmtree(earlier, ignore_errors=True)
 
 
-def _hidden_beside(path: Path) -> Path:
-    return path.with_name(f".{path.name[:100]}.{os.urandom(4).hex()}.partial")
-
-
-def _sync_folder(folder: Path) -> None:
+def flush(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, is on the disk."""
     if os.name == "posix":  # Windows cannot open a folder
-        descriptor = os.open(folder, os.O_RDONLY)
+        descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def _hidden_beside(path: Path) -> Path:
+    return path.with_name(f".{path.name[:100]}.{os.urandom(4).hex()}.partial")

@@ -41,7 +41,11 @@ def convert_series(source: Path, number: int | None = None) -> Converted:
         found = sorted(filter(_is_diffusion, Path(folder.name).glob("*.nii")), key=_number)
         if not found:
             raise _why_none(source, status)
-        return Converted(_choose(source, found, number), folder)
+        chosen = _choose(source, found, number)
+        if not _is_whole(chosen):
+            cause = f"images are missing from series {_number(chosen)}"
+            raise Refusal(source, cause, "export the whole series again")
+        return Converted(chosen, folder)
     except BaseException:
         folder.cleanup()
         raise
@@ -82,6 +86,14 @@ def _is_diffusion(path: Path) -> bool:
     return path.with_suffix(".bvec").exists() and sum(b > REFERENCE_B for b in _bvals(path)) >= 6
 
 
+def _is_whole(path: Path) -> bool:
+    """With an image missing, dcm2niix stacks the slices of all volumes into one."""
+    try:
+        return open_image(path).count == len(_bvals(path))
+    except Refusal:
+        return False
+
+
 def _bvals(path: Path) -> list[float]:
     return [b for row in read_numbers(path.with_suffix(".bval")).values() for b in row]
 
@@ -96,8 +108,8 @@ def _why_none(source: Path, status: int) -> InputError:
         remedy = "give a DICOM folder, or name the NIfTI file itself"
         return NoDiffusionSeries(source, "the folder holds no DICOM images", remedy)
     if status:
-        cause = f"dcm2niix failed with status {status}: images are missing or damaged, or the temporary folder is full"
-        return Refusal(source, cause, "export the series again")
+        cause = f"dcm2niix failed with status {status}, so images are missing or damaged"
+        return Refusal(source, cause, "export them again, and check that TMPDIR has room")
     cause = "no series in the folder has six or more diffusion directions"
     return NoDiffusionSeries(source, cause, "export the whole raw series, not maps made from it")
 
@@ -117,6 +129,8 @@ def _choose(source: Path, found: list[Path], number: int | None) -> Path:
 
 
 def _describe(path: Path) -> str:
+    if not _is_whole(path):
+        return f"{_number(path)} (incomplete)"
     image = open_image(path)
     shape = dimensions((*image.layout.shape, image.count))
     return f"{_number(path)} ({shape}, b up to {max(_bvals(path)):g})"

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from connectome_runtime.findings import Finding, Severity
+from connectome_runtime.imaging.tensor import rotate
 from connectome_runtime.io.nifti import SYMMETRIC_MATRIX, Image
 from connectome_runtime.io.refusal import Refusal
 from connectome_runtime.scan import TensorMap
@@ -57,17 +58,8 @@ def read_tensors(image: Image, order: str, frame: np.ndarray) -> tuple[TensorMap
     if scale != 1:
         cause = f"the diffusivities were multiplied by {scale:g} to bring them to mm2/s"
         findings.append(Finding("tensor_units", Severity.NOTE, cause, "nothing to do"))
-    mixing = scale * tensor_rotation(frame)[:, [COMPONENTS.index(name) for name in names]]
-    tensors = stored.reshape(-1, 6) @ mixing.T.astype(np.float32)
-    return TensorMap(np.nan_to_num(tensors, posinf=0, neginf=0).reshape(stored.shape)), findings
-
-
-def tensor_rotation(rotation: np.ndarray) -> np.ndarray:
-    """[6, 6], taking the components of D to those of R D R^T."""
-    rows, columns = np.triu_indices(3)
-    basis = np.zeros((6, 3, 3))
-    basis[range(6), rows, columns] = basis[range(6), columns, rows] = 1
-    return (rotation @ basis @ rotation.T)[:, rows, columns].T
+    tensors = stored[..., [names.index(name) for name in COMPONENTS]] * np.float32(scale)
+    return TensorMap(rotate(tensors.clip(-1, 1), frame)), findings
 
 
 def read_fa(image: Image) -> np.ndarray:
