@@ -1,0 +1,66 @@
+"""The template and the regions drawn on it."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+import numpy as np
+
+from connectome_runtime.imaging.sampling import apply
+from connectome_runtime.io.nifti import read_volume
+from connectome_runtime.scan import Grid
+
+FOLDER = Path(__file__).parents[1] / "assets" / "atlas"
+
+
+@dataclass(frozen=True, eq=False)
+class Atlas:
+    """Regions in the template's (MNI) space."""
+
+    grid: Grid
+    labels: np.ndarray  # 1 to len(names); 0 is no region
+    names: tuple[str, ...]
+
+    @cached_property
+    def lookup(self) -> np.ndarray:
+        """`labels` in the one type that kernels are compiled for."""
+        return np.require(self.labels, np.int16, "CW")
+
+    @cached_property
+    def probes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Points [3, n] in mm spread through the regions, and the index of each one's region."""
+        voxels = np.flatnonzero(self.labels > 0)
+        regions = self.labels.ravel()[voxels].astype(np.intp) - 1
+        stride = np.maximum(np.bincount(regions) // 500, 1)
+        chosen = np.random.default_rng(0).random(len(voxels), np.float32) * stride[regions] < 1
+        indices = np.array(np.unravel_index(voxels[chosen], self.grid.shape))
+        return apply(self.grid.affine, indices), regions[chosen]
+
+    @cached_property
+    def centres(self) -> np.ndarray:
+        """[N, 3], in mm."""
+        voxels = np.nonzero(self.labels)
+        regions = self.labels[voxels].astype(np.intp) - 1
+        means = [region_means(regions, along, len(self.names)) for along in voxels]
+        return apply(self.grid.affine, np.array(means)).T
+
+
+def region_means(regions: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    """The mean of `values` for each region index below `count`; NaN where there are none."""
+    with np.errstate(invalid="ignore"):
+        return np.bincount(regions, values, count) / np.bincount(regions, minlength=count)
+
+
+@cache
+def aal90() -> Atlas:
+    lines = (FOLDER / "aal90.tsv").read_text(encoding="utf-8").splitlines()
+    grid, labels = read_volume(FOLDER / "aal.nii.gz")
+    cerebral = labels.astype(np.int16)
+    cerebral[cerebral > len(lines)] = 0
+    return Atlas(grid, cerebral, tuple(line.split("\t")[1] for line in lines))
+
+
+@cache
+def template() -> tuple[Grid, np.ndarray]:
+    """The FA template."""
+    return read_volume(FOLDER / "mni_fa.nii.gz")

@@ -1,0 +1,110 @@
+"""Kernels that are written once and run on the CPU or, through `cuda.py`, on a GPU.
+
+A kernel takes `first, last` and arrays, and has this form:
+
+    for row in rows(first, last):     # shared out among CPU threads, or CUDA blocks
+        for lane in lanes(count):     # a plain loop, or the threads of one block
+
+Rows must write to different places. Lanes of one row share a place only through `add_to` and
+`raise_to`, and a lane may read back only what it wrote itself.
+"""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import Any, Protocol
+
+import numba
+import numpy as np
+
+Array = Any  # a NumPy array or a CUDA device array
+
+# No "nnan" or "ninf": a comparison with NaN must stay false.
+_OPTIONS = {"fastmath": {"contract", "reassoc", "arcp", "nsz", "afn"}, "error_model": "numpy"}
+KERNELS: list[Any] = []
+
+rows = lanes = range
+
+
+def kernel(function: Callable[..., None]) -> Any:
+    KERNELS.append(numba.njit(nogil=True, cache=True, _nrt=False, **_OPTIONS)(function))
+    return KERNELS[-1]
+
+
+def routine(function: Callable[..., Any]) -> Any:
+    """A function for kernels to call."""
+    internal = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    return numba.njit(forceinline=True, **internal, **_OPTIONS)(function)
+
+
+@routine
+def add_to(array: Array, index: Any, value: float) -> None:
+    array[index] += value
+
+
+@routine
+def raise_to(array: Array, index: Any, value: float) -> None:
+    array[index] = max(array[index], value)
+
+
+def kernels_are_cached() -> bool:
+    """Whether an earlier run left compiled kernels, so that this one starts quickly."""
+    return any(
+        index.stat().st_mtime >= Path(found.py_func.__code__.co_filename).stat().st_mtime
+        for found in KERNELS
+        for index in Path(found.stats.cache_path).glob(f"*.{found.__name__}-*.nbi")
+    )
+
+
+def thread_count() -> int:
+    """The cores this process may use, or NUMBA_NUM_THREADS."""
+    return numba.config.NUMBA_NUM_THREADS
+
+
+class Device(Protocol):
+    name: str
+
+    def put(self, array: np.ndarray) -> Array: ...
+    def get(self, array: Array) -> np.ndarray: ...
+    def empty(self, shape: tuple[int, ...], dtype: type = np.float32) -> Array: ...
+    def launch(self, kernel: Any, count: int, *arguments: Any) -> None:
+        """Run `kernel` over `count` rows."""
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One pool a process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(max(thread_count() - 1, 1), "kernel")
+
+
+class CpuDevice:
+    name = "cpu"
+
+    def put(self, array: np.ndarray) -> Array:
+        return np.require(array, requirements="CW")  # any other kind would compile anew
+
+    def get(self, array: Array) -> np.ndarray:
+        return array
+
+    def empty(self, shape: tuple[int, ...], dtype: type = np.float32) -> Array:
+        return np.empty(shape, dtype)
+
+    def launch(self, kernel: Any, count: int, *arguments: Any) -> None:
+        threads = min(thread_count(), count)
+        share = max(-(-count // (4 * threads)), 1) if threads > 1 else max(count, 1)
+        starts = iter(range(0, count, share))
+
+        def work() -> None:
+            for first in starts:
+                kernel(first, min(first + share, count), *arguments)
+
+        others = [_pool(os.getpid()).submit(work) for _ in range(threads - 1)]
+        work()
+        for other in others:
+            if not other.cancel():
+                other.result()
+
+
+CPU: Device = CpuDevice()
