@@ -7,12 +7,14 @@ from pathlib import Path
 
 import onnx
 
+from connectome_export.portability import require_portable
 from connectome_export.recipe import Recipe
 from connectome_export.writing import BundleWriter
-from connectome_runtime.errors import InputError
-from connectome_runtime.inference.bundle import Bundle
+from connectome_runtime.errors import DeviceError, InputError
+from connectome_runtime.inference.bundle import MANIFEST, Bundle
+from connectome_runtime.inference.gpu.engines import TensorRT
+from connectome_runtime.inference.gpu.stream import Gpu, find_gpu
 from connectome_runtime.inference.onnx_cpu import CpuRunner
-from connectome_runtime.inference.parity import TOLERANCE
 from connectome_runtime.io.atomic import atomic_folder
 
 KINDS = ("diffuser", "gtg", "classifier")
@@ -21,8 +23,9 @@ KINDS = ("diffuser", "gtg", "classifier")
 @dataclass(frozen=True, eq=False)
 class Exported:
     bundle: Bundle
-    inherited: tuple[str, ...]  # the kinds taken from the base
-    deviations: dict[str, float]  # from PyTorch, as a share of each output's largest value
+    inherited: tuple[str, ...]  # the kinds of model taken from the base
+    deviations: dict[str, float]  # from PyTorch, as a share of an output's largest value
+    engine_deviations: dict[str, float]  # the same for engines, if there was a GPU to run them
 
 
 def read_recipes(checkpoints: Iterable[Path]) -> list[Recipe]:
@@ -33,24 +36,114 @@ def read_recipes(checkpoints: Iterable[Path]) -> list[Recipe]:
 
         checkpoint = Checkpoint.load(path)
         if checkpoint.kind not in KINDS:
-            raise InputError(f"{path}: holds an unknown kind of model, {checkpoint.kind!r}")
+            raise InputError(
+                f"{path}: holds an unknown kind of model, {checkpoint.kind!r}; upgrade"
+                " connectome-edge"
+            )
         recipes += import_module(f"connectome_export.models.{checkpoint.kind}").recipes(checkpoint)
     return recipes
 
 
 def export(
-    recipes: Sequence[Recipe], out: Path, *, base: Bundle | None = None, fp16: bool = False
+    recipes: Sequence[Recipe],
+    out: Path,
+    *,
+    base: Bundle | None = None,
+    tensorrt: TensorRT | None = None,
 ) -> Exported:
-    """Write a bundle, whole or not at all."""
-    with atomic_folder(out) as folder:
+    """Write a bundle, whole or not at all, failing unless its graphs agree with PyTorch.
+
+    Kinds of model that `recipes` lack come from `base`, if they take the same number of nodes.
+    With `tensorrt`, an engine is built for every graph too.
+    """
+    inherited = _inherited(recipes, base)
+    gpu = _target(tensorrt) if tensorrt else None
+    with atomic_folder(
+        out, replaces=_replaceable(out, {*inherited, *(r.kind for r in recipes)})
+    ) as folder:
         writer = BundleWriter(folder)
         for recipe in recipes:
-            from connectome_export.tracing import to_onnx
+            _add_recipe(writer, recipe)
+        for kind in inherited:
+            assert base is not None
+            _add_inherited(writer, base, kind)
+        bundle = writer.finish()
+        deviations, engine_deviations = {}, {}
+        if recipes:
+            from connectome_export.verification import verify
 
-            writer.add_model(recipe.kind, recipe.nodes, recipe.metadata, recipe.arrays)
-            for name, graph in recipe.graphs.items():
-                writer.add_graph(recipe.kind, name, to_onnx(graph), None)
-        from connectome_export.verification import verify
+            deviations = verify(recipes, bundle, CpuRunner())
+        if tensorrt:
+            _add_engines(bundle, tensorrt, gpu)
+        if recipes and tensorrt and gpu:
+            from connectome_runtime.inference.gpu.paths import tensorrt_runner
 
-        deviations = verify(recipes, writer.finish(), CpuRunner(), TOLERANCE)
-    return Exported(Bundle.load(out), (), deviations)
+            runner = tensorrt_runner(tensorrt, gpu)
+            engine_deviations = verify(recipes, bundle, runner, runner.tolerance)
+    return Exported(Bundle.load(out), inherited, deviations, engine_deviations)
+
+
+def _inherited(recipes: Sequence[Recipe], base: Bundle | None) -> tuple[str, ...]:
+    kinds, nodes = [recipe.kind for recipe in recipes], {recipe.nodes for recipe in recipes}
+    if twice := [kind for kind in kinds if kinds.count(kind) > 1]:
+        raise InputError(f"two {twice[0]} models were given, and a bundle holds one of each kind")
+    if len(nodes) > 1:
+        sizes = ", ".join(f"{recipe.kind}: {recipe.nodes}" for recipe in recipes)
+        raise InputError(f"the models differ in nodes ({sizes}); export each to its own bundle")
+    if base is None and not recipes:
+        raise InputError("there is nothing to export: give a checkpoint or a base bundle")
+    models = base.models if base else {}
+    return tuple(kind for kind in models if kind not in kinds and nodes <= {models[kind].nodes})
+
+
+def _replaceable(out: Path, kinds: set[str]) -> list[str]:
+    """The files of an earlier bundle at `out`, unless a kind of model would be lost."""
+    if not Path(out, MANIFEST).exists():
+        return []
+    try:
+        earlier = Bundle.load(out)
+    except InputError as error:
+        raise InputError(
+            f"{out} is not a bundle that can be replaced; choose another folder"
+        ) from error
+    if lost := sorted(set(earlier.models) - kinds):
+        raise InputError(
+            f"{out} holds a {lost[0]} model that the new bundle would not; choose another folder"
+        )
+    files = [file.path for model in earlier.models.values() for file in model.files()]
+    for graph in earlier.graphs():
+        files += earlier.folder.glob(f"{graph.name}.batch*.engine")
+    return [MANIFEST, *(path.name for path in files)]
+
+
+def _add_recipe(writer: BundleWriter, recipe: Recipe) -> None:
+    from connectome_export.tracing import to_onnx
+
+    writer.add_model(recipe.kind, recipe.nodes, recipe.metadata, recipe.arrays)
+    for name, graph in recipe.graphs.items():
+        writer.add_graph(recipe.kind, name, to_onnx(graph))
+
+
+def _add_inherited(writer: BundleWriter, base: Bundle, kind: str) -> None:
+    model = base[kind]
+    arrays = {name: model.array(name) for name in model.array_files}
+    writer.add_model(kind, model.nodes, model.metadata, arrays)
+    for name, graph in model.graphs.items():
+        writer.add_graph(kind, name, onnx.load_from_string(graph.file.read()))
+
+
+def _target(tensorrt: TensorRT) -> Gpu | None:
+    try:
+        return find_gpu()
+    except DeviceError as error:
+        if tensorrt.is_rtx:
+            return None
+        raise DeviceError(f"{tensorrt.version} needs a GPU to build engines: {error}") from error
+
+
+def _add_engines(bundle: Bundle, tensorrt: TensorRT, gpu: Gpu | None) -> None:
+    for graph in bundle.graphs():
+        require_portable(graph)
+    for graph in bundle.graphs():
+        plan = tensorrt.build_and_keep(graph, 1, gpu)
+        (bundle.folder / tensorrt.file_name(graph, 1, gpu)).write_bytes(plan)

@@ -8,12 +8,12 @@ from connectome_export.eager import EagerRunner
 from connectome_export.recipe import GraphRecipe, Recipe
 from connectome_runtime.errors import ConnectomeError
 from connectome_runtime.inference.bundle import Bundle
-from connectome_runtime.inference.parity import worst
+from connectome_runtime.inference.parity import TOLERANCE, worst
 from connectome_runtime.inference.runner import Arrays, Runner
 
 
 def verify(
-    recipes: Sequence[Recipe], bundle: Bundle, runner: Runner, tolerance: float
+    recipes: Sequence[Recipe], bundle: Bundle, runner: Runner, tolerance: float = TOLERANCE
 ) -> dict[str, float]:
     """The deviation from PyTorch of each graph and each whole model. Raises past `tolerance`."""
     deviations = {}

@@ -28,17 +28,13 @@ class BundleWriter:
         files = {name: self._store(f"{kind}.{name}.npy", _npy(x)) for name, x in arrays.items()}
         self._models[kind] = {"nodes": nodes, "metadata": metadata, "graphs": {}, "arrays": files}
 
-    def add_graph(
-        self, kind: str, name: str, model: onnx.ModelProto, half: onnx.ModelProto | None
-    ) -> None:
+    def add_graph(self, kind: str, name: str, model: onnx.ModelProto) -> None:
         label = f"{kind}.{name}"
-        entry = self._models[kind]["graphs"][name] = {
+        self._models[kind]["graphs"][name] = {
             "file": self._store(f"{label}.onnx", model.SerializeToString()),
             "inputs": _ports(label, model.graph.input, batched=False),
             "outputs": _ports(label, model.graph.output, batched=True),
         }
-        if half is not None:
-            entry["half"] = self._store(f"{label}.fp16.onnx", half.SerializeToString())
 
     def finish(self) -> Bundle:
         manifest = {

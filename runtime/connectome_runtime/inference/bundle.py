@@ -60,7 +60,6 @@ class Port:
 class Graph:
     name: str  # such as "diffuser.denoiser"
     file: Stored
-    half: Stored | None  # the FP16 form, with the same ports, which GPUs prefer if it is there
     inputs: Mapping[str, Port]
     outputs: Mapping[str, Port]
 
@@ -77,8 +76,7 @@ class Model:
         return np.load(io.BytesIO(self.array_files[name].read()), allow_pickle=False)
 
     def files(self) -> Iterator[Stored]:
-        for graph in self.graphs.values():
-            yield from filter(None, (graph.file, graph.half))
+        yield from (graph.file for graph in self.graphs.values())
         yield from self.array_files.values()
 
 
@@ -143,9 +141,8 @@ def _parse(manifest: dict[str, Any], folder: Path) -> dict[str, Model]:
         return Stored(folder / name, manifest["sha256"][name])
 
     def graph(name: str, entry: dict[str, Any]) -> Graph:
-        half = stored(entry["half"]) if "half" in entry else None
         inputs, outputs = _ports(entry["inputs"]), _ports(entry["outputs"])
-        return Graph(name, stored(entry["file"]), half, inputs, outputs)
+        return Graph(name, stored(entry["file"]), inputs, outputs)
 
     return {
         kind: Model(

@@ -20,6 +20,10 @@ def onnxruntime() -> ModuleType:
     return module
 
 
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
 def thread_count() -> int:
     """As many threads as the voxel stages use, without importing Numba."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -27,27 +31,29 @@ def thread_count() -> int:
     return max(1, min(cores or 1, int(asked))) if asked.isdecimal() else cores or 1
 
 
-def session_options(batch: int) -> Any:
+def session_options(batch: int | None) -> Any:
+    """For one batch size, which folds away all arithmetic on shapes, or for any."""
     options = onnxruntime().SessionOptions()
     options.log_severity_level = 3
-    options.add_free_dimension_override_by_name(BATCH, batch)  # folds all arithmetic on shapes
+    if batch:
+        options.add_free_dimension_override_by_name(BATCH, batch)
     return options
 
 
 class CpuSession(Session):
     def __init__(self, graph: Graph, batch: int, threads: int) -> None:
-        options = session_options(batch)
+        options = session_options(1 if batch == 1 else None)
         options.intra_op_num_threads = threads
         # Idle workers would otherwise spin on, taking cores from the voxel stages.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        content = graph.file.read()
+        graph.file.verify()  # given bytes, ONNX Runtime would keep them for good
         try:
             self._session = onnxruntime().InferenceSession(
-                content, options, providers=["CPUExecutionProvider"], enable_fallback=0
+                graph.file.path, options, providers=["CPUExecutionProvider"], enable_fallback=0
             )
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             raise InputError(
-                f"{graph.file.path}: ONNX Runtime cannot load it ({str(error).splitlines()[0]});"
+                f"{graph.file.path}: ONNX Runtime cannot load it ({first_line(error)});"
                 " upgrade onnxruntime or export the bundle again"
             ) from error
         self._outputs = list(graph.outputs)

@@ -16,7 +16,7 @@ BATCH_VALUES = 1 << 19  # input numbers in one batch, which bounds the memory th
 
 
 class Session(ABC):
-    """One graph, ready for batches of one size. Its arrays have been checked."""
+    """One graph, ready to run. Its arrays are contiguous, and of the right shapes and types."""
 
     @abstractmethod
     def run(self, inputs: Arrays) -> Arrays: ...
@@ -33,6 +33,10 @@ class Runner(ABC):
 
     A batched input of length 1 serves every item of the batch. Results belong to the caller.
     """
+
+    # Whether a session serves one batch size alone. Batches are then padded to a power of two.
+    # Otherwise there is one session for single items, and one for all longer batches.
+    fixed_batches = False
 
     def __init__(self) -> None:
         self._sessions: dict[tuple[str, int], Session] = {}
@@ -68,17 +72,13 @@ class Runner(ABC):
 
     def session(self, graph: Graph, batch: int = 1) -> Session:
         """Open a graph ahead of its use."""
-        key = (graph.file.sha256, batch)
+        key = (graph.file.sha256, batch if self.fixed_batches else min(batch, 2))
         if key not in self._sessions:
             self._sessions[key] = self._open(graph, batch)
         return self._sessions[key]
 
     @abstractmethod
     def _open(self, graph: Graph, batch: int) -> Session: ...
-
-    def _batch_for(self, items: int) -> int:
-        """The batch size that serves so many items. The rest of it is padding."""
-        return items
 
     def _in_batches(
         self,
@@ -88,11 +88,11 @@ class Runner(ABC):
         work: Callable[[Session, Arrays, Arrays], Arrays],
     ) -> Arrays:
         total = _count_items(graph, inputs, per_step)
-        batch = self._batch_for(min(total, _largest_batch(graph)))
+        batch = min(1 << (total - 1).bit_length(), _largest_batch(graph))
         session = self.session(graph, batch)
         results: Arrays = {}
         for start in range(0, total, batch):
-            items = np.arange(start, start + batch)
+            items = np.arange(start, start + batch)[: None if self.fixed_batches else total - start]
             outputs = work(
                 session,
                 {name: _take(x, graph.inputs[name], items, 0) for name, x in inputs.items()},

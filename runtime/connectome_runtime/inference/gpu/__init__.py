@@ -1,0 +1,1 @@
+"""The networks on NVIDIA GPUs: TensorRT, and ONNX Runtime on CUDA."""
