@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from connectome_runtime.io.naming import beside
 from connectome_runtime.io.refusal import Refusal
 from connectome_runtime.options import Options
 
@@ -39,16 +40,6 @@ def find_table(scan: Path, options: Options) -> tuple[Path, ...]:
         absent = "bvec" if bval else "bval"
         raise Refusal(scan, f"there is no .{absent} file beside the scan", f"give --{absent}")
     return ()
-
-
-def stem(scan: Path) -> str:
-    return re.sub(r"(\.nii)?(\.gz)?$", "", scan.name, count=1, flags=re.IGNORECASE)
-
-
-def beside(scan: Path, *patterns: str) -> Path | None:
-    """The first file in a scan's folder that fits a pattern, in which {} is the scan's stem."""
-    paths = (scan.parent / pattern.format(stem(scan)) for pattern in patterns)
-    return next((path for path in paths if path.is_file()), None)
 
 
 def read_table(paths: tuple[Path, ...], scan: Path, count: int) -> Table:

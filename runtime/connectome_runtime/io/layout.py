@@ -22,6 +22,10 @@ class Layout:
         """The layout that stores a grid's C-ordered arrays without moving a byte."""
         return cls(grid.shape[::-1], grid.affine[:, [2, 1, 0, 3]])
 
+    @property
+    def spacing(self) -> np.ndarray:
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
     @cached_property
     def grid(self) -> Grid:
         affine = self.affine[:, [*self._axes, 3]]
@@ -34,8 +38,7 @@ class Layout:
     @cached_property
     def voxel_frame(self) -> np.ndarray:
         """[3, 3], from a direction along (i, j, k) to RAS+."""
-        linear = self.affine[:3, :3]
-        left, _, right = np.linalg.svd(linear / np.linalg.norm(linear, axis=0))
+        left, _, right = np.linalg.svd(self.affine[:3, :3] / self.spacing)
         return left @ right
 
     @property

@@ -33,6 +33,13 @@ class StoredScan(Scan):
     frame: np.ndarray  # [3, 3], from the directions as they were written to RAS+
     hashes: dict[str, str] = field(default_factory=dict)  # SHA-256 of each file, by its role
 
+    @classmethod
+    def of(cls, scan: Scan) -> "StoredScan":
+        """A scan made in memory counts as stored in its own order, with directions in RAS+."""
+        if isinstance(scan, StoredScan):
+            return scan
+        return cls(**vars(scan), layout=Layout.of(scan.grid), frame=np.eye(3))
+
 
 def read_scan(path: Path, options: Options | None = None) -> StoredScan:
     """Read a 4D series, a DICOM folder, a tensor image or an FA map, or raise `InputError`."""
@@ -54,7 +61,7 @@ def input_files(path: Path, options: Options) -> dict[str, Path]:
 
 
 def file_hash(path: Path) -> str:
-    with path.open("rb") as file:
+    with Path(path).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
@@ -166,9 +173,7 @@ def _check_size(image: Image) -> None:
     grid = image.layout.grid
     smallest, largest = VOXEL_MM
     if grid.spacing.min() < smallest or grid.spacing.max() > largest:
-        found = dimensions(
-            [f"{size:.3g}" for size in np.linalg.norm(image.layout.affine[:3, :3], axis=0)]
-        )
+        found = dimensions([f"{size:.3g}" for size in image.layout.spacing])
         remedy = f"they must be from {smallest:g} to {largest:g} mm, so check the header's units"
         raise Refusal(image.path, f"the voxels measure {found} mm", remedy)
     if (width := (grid.spacing * grid.shape).max()) > WIDEST_MM:
