@@ -7,6 +7,7 @@ from connectome_runtime.errors import InputError
 
 TENSOR_ORDERS = ("fsl", "mrtrix", "ants", "dipy")
 FRAMES = ("fsl", "voxel", "world")
+MAX_SAMPLES = 256
 
 
 @dataclass(frozen=True)
@@ -38,5 +39,7 @@ class Options:
         for name, choices in (("tensor_order", TENSOR_ORDERS), ("frame", FRAMES)):
             if getattr(self, name) not in (None, *choices):
                 raise InputError(f"{name} must be one of {', '.join(choices)}")
+        if self.samples and not 2 <= self.samples <= MAX_SAMPLES:
+            raise InputError(f"--samples must be from 2 to {MAX_SAMPLES}")
         if not 0 <= self.seed < 2**32:
             raise InputError(f"--seed must be from 0 to {2**32 - 1}")

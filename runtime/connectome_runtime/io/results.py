@@ -15,10 +15,10 @@ from connectome_runtime.errors import InputError
 from connectome_runtime.findings import Finding, Severity
 from connectome_runtime.io.atomic import write_text
 from connectome_runtime.io.refusal import Refusal
+from connectome_runtime.options import Options
 
 FORMAT_VERSION = 1
 RECORD = "result.json"
-STAGING = ".connectome.partial"
 MAIN_OUTPUT = "connectome.tsv"  # the first file to go, and the last to come
 INTERRUPTED = Finding(
     "interrupted", Severity.FAIL, "the run stopped while it was writing", "run the scan again"
@@ -52,48 +52,74 @@ def failure_record(finding: Finding) -> Record:
     return {"format_version": FORMAT_VERSION, "qc": qc}
 
 
-def write_record(folder: Path, record: Mapping[str, Any], outputs: Iterable[str]) -> None:
-    text = json.dumps({**record, "outputs": sorted(outputs)}, indent=2, allow_nan=False)
-    write_text(folder / RECORD, text + "\n")
+def write_record(
+    folder: Path, record: Mapping[str, Any], outputs: Iterable[str], name: str = RECORD
+) -> None:
+    text = json.dumps(
+        {**record, "outputs": sorted(set(outputs) - {name})}, indent=2, allow_nan=False
+    )
+    write_text(folder / name, text + "\n")
+
+
+def write_failure(
+    folder: Path,
+    finding: Finding,
+    options: Options | None = None,
+    source: Mapping[str, Any] | None = None,
+) -> None:
+    """Replace the result in a folder with the record of why there is none."""
+    record = failure_record(finding) | {"source": dict(source or {})}
+    with publishing(folder) as staging:
+        write_record(staging, record, ())
+        if options and options.report:
+            add_report(staging, record)
+
+
+def add_report(staging: Path, record: Record) -> None:
+    """Add report.html to a staged result. It is made from the files, the record among them."""
+    from connectome_runtime.report.scan_page import write_report
+
+    write_report(staging)
+    write_record(staging, record, (path.name for path in staging.iterdir()))
 
 
 @contextmanager
-def publishing(folder: Path) -> Iterator[Path]:
+def publishing(folder: Path, record: str = RECORD) -> Iterator[Path]:
     """An empty folder to fill with files and their record, which then replace the earlier result.
 
     Whenever the process dies, the record in `folder` is either true of the files beside it or says
     that the run was interrupted. If the disk fills up, no result is left at all.
     """
-    earlier = _earlier_outputs(folder)
-    staging = folder / STAGING
+    earlier = _earlier_outputs(folder, record)
+    staging = folder / f".{record}.partial"
     shutil.rmtree(staging, ignore_errors=True)
     try:
         staging.mkdir(parents=True)
         yield staging
-        names = {path.name for path in staging.iterdir()} - {RECORD}
-        if taken := sorted(_present(folder, names) - earlier):
+        names = {path.name for path in staging.iterdir()} - {record}
+        if taken := sorted(_present(folder, {*names, MAIN_OUTPUT}) - earlier):
             cause = "this file is not from an earlier run, and the result would overwrite it"
             raise Refusal(folder / taken[0], cause, "move it, or choose another folder with -o")
-        write_record(folder, failure_record(INTERRUPTED), earlier | names)
+        write_record(folder, failure_record(INTERRUPTED), earlier | names, record)
         _remove(folder, earlier)
         earlier = names
-        for name in [*sorted(names, key=lambda name: name == MAIN_OUTPUT), RECORD]:
+        for name in [*sorted(names, key=lambda name: name == MAIN_OUTPUT), record]:
             (staging / name).replace(folder / name)
     except (OSError, InputError):
         with suppress(OSError):
             _remove(folder, earlier)
-            (folder / RECORD).unlink()
+            (folder / record).unlink()
         raise
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 
 
-def _earlier_outputs(folder: Path) -> set[str]:
+def _earlier_outputs(folder: Path, record: str) -> set[str]:
     if folder.exists() and not folder.is_dir():
         raise Refusal(folder, "the output folder is a file", "choose another with -o")
-    if not (folder / RECORD).exists():
+    if not (folder / record).exists():
         return set()
-    return _present(folder, read_record(folder / RECORD).get("outputs", ()))
+    return _present(folder, read_record(folder / record).get("outputs", ()))
 
 
 def _present(folder: Path, names: Iterable[str]) -> set[str]:
