@@ -6,13 +6,14 @@ Fields are displacements in voxels, [6, *shape]: three for the scan, then three 
 """
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy import float32
+from numpy import float32, uint64
 
 from connectome_runtime.imaging.device import Array, Device, kernel, lanes, raise_to, routine, rows
-from connectome_runtime.imaging.filters import box, gaussian
+from connectome_runtime.imaging.filters import box, gaussian, plane_positions
 from connectome_runtime.imaging.sampling import (
     interpolate,
     interpolate_vector,
@@ -22,86 +23,104 @@ from connectome_runtime.imaging.sampling import (
 from connectome_runtime.scan import Grid
 
 WINDOW_RADIUS = 2
-FLOW_SIGMA = 1.73  # voxels
-STEP = 0.2  # voxels that each image may move in one iteration
-FLAT = float32(1e-7)  # a window with less variance than this has nothing to match
+FLAT = float32(7.6e-12)  # a window whose two variances multiply to less has nothing to match
+
+
+@dataclass(frozen=True)
+class Level:
+    shrink: int
+    blur: float  # of each image, in its own voxels
+    iterations: int
+    step: float  # the furthest that an image moves in one iteration, in this level's voxels
+    fluid: float  # the width of the Gaussian that spreads the forces, likewise
+    elastic: float  # how fast the fields themselves even out; at most 1/6
+
+
+@routine
+def _neighbours(values: Array, n: Any, plane: int, width: int) -> Any:
+    """The differences across a voxel of a flat volume along each axis, and its neighbours' sum."""
+    below, above = values[n - uint64(plane)], values[n + uint64(plane)]
+    behind, ahead = values[n - uint64(width)], values[n + uint64(width)]
+    left, right = values[n - uint64(1)], values[n + uint64(1)]
+    return (
+        above - below,
+        ahead - behind,
+        right - left,
+        below + above + behind + ahead + left + right,
+    )
 
 
 @kernel
 def _advance(
-    first: int, last: int, side: int, image: Array, matrix: Array, flow: Array, peaks: Array,
-    step: float, fields: Array, moved: Array, pair: Array,
+    first: int, last: int, fields: Array, flow: Array, peaks: Array, free: Array, width: int,
+    step: float, elastic: float, moved: Array,
 ) -> None:  # fmt: skip
-    """Compose one side's field with its flow, and pull its image to the midpoint."""
-    _, depth, height, width = fields.shape
-    peak = float32(1e-30)
-    for plane in range(depth):
-        peak = max(peak, peaks[side, plane])
-    gain, x = float32(step / math.sqrt(peak)), 3 * side
-    for i in rows(first, last):
-        for j in range(height):
-            free = gain if 0 < i < depth - 1 and 0 < j < height - 1 else float32(0)
-            for k in lanes(width):
-                scale = free if 0 < k < width - 1 else float32(0)
-                u, v = scale * flow[x, i, j, k], scale * flow[x + 1, i, j, k]
-                w = scale * flow[x + 2, i, j, k]
-                a, b, c = interpolate_vector(
-                    fields, x, float32(i) + u, float32(j) + v, float32(k) + w
-                )
-                moved[x, i, j, k], moved[x + 1, i, j, k], moved[x + 2, i, j, k] = (
-                    a + u,
-                    b + v,
-                    c + w,
-                )
-            for k in lanes(width):
-                a, b, c = transform(
-                    matrix, float32(i) + moved[x, i, j, k], float32(j) + moved[x + 1, i, j, k],
-                    float32(k) + moved[x + 2, i, j, k],
-                )  # fmt: skip
-                pair[side, i, j, k] = interpolate(image, 0, a, b, c)
+    """Compose the fields with a small flow, to first order. The grid's faces do not move."""
+    plane = len(free)
+    for row in rows(first, last):
+        i, side = 1 + row // 2, row % 2
+        peak = float32(1e-30)
+        for other in range(peaks.shape[1]):
+            peak = max(peak, peaks[side, other])
+        gain, start = float32(step / math.sqrt(peak)), uint64(i * plane)
+        u, v, w = flow[3 * side], flow[3 * side + 1], flow[3 * side + 2]
+        for channel in range(3 * side, 3 * side + 3):
+            field, push, result = fields[channel], flow[channel], moved[channel]
+            for lane in lanes(plane):
+                n = start + uint64(lane)
+                a, b, c, around = _neighbours(field, n, plane, width)
+                change = gain * (push[n] + float32(0.5) * (a * u[n] + b * v[n] + c * w[n]))
+                change += float32(elastic) * (around - float32(6) * field[n])
+                result[n] = free[uint64(lane)] * (field[n] + change)
 
 
 @kernel
-def _products(first: int, last: int, pair: Array) -> None:
-    """`pair` is [5, depth, plane]: two images, then room for their three products."""
-    for i in rows(first, last):
-        for n in lanes(pair.shape[2]):
-            a, b = pair[0, i, n], pair[1, i, n]
-            pair[2, i, n], pair[3, i, n], pair[4, i, n] = a * a, b * b, a * b
+def _meet(
+    first: int, last: int, scan: Array, template: Array, matrices: Array, fields: Array,
+    along_j: Array, along_k: Array, pair: Array,
+) -> None:  # fmt: skip
+    """Pull both images to the midpoint. `pair` gets them and their three products."""
+    plane = len(along_j)
+    for row in rows(first, last):
+        for lane in lanes(plane):
+            n = uint64(row * plane) + uint64(lane)
+            i, j, k = float32(row), float32(along_j[uint64(lane)]), float32(along_k[uint64(lane)])
+            x, y, z = transform(matrices[0], i + fields[0, n], j + fields[1, n], k + fields[2, n])
+            a = interpolate(scan, 0, x, y, z)
+            x, y, z = transform(matrices[1], i + fields[3, n], j + fields[4, n], k + fields[5, n])
+            b = interpolate(template, 0, x, y, z)
+            pair[0, n], pair[1, n] = a, b
+        for lane in lanes(plane):
+            n = uint64(row * plane) + uint64(lane)
+            a, b = pair[0, n], pair[1, n]
+            pair[2, n], pair[3, n], pair[4, n] = a * a, b * b, a * b
 
 
 @routine
 def _pull(centred: Any, other: Any, variance: Any, other_variance: Any, covariance: Any) -> Any:
     """How the squared local correlation grows with one image's value."""
-    if min(variance, other_variance) < FLAT:
+    if (variance < 0) | (variance * other_variance < FLAT):
         return float32(0)
     return covariance / (variance * other_variance) * (other - covariance / variance * centred)
 
 
 @kernel
-def _forces(first: int, last: int, pair: Array, means: Array, forces: Array) -> None:
-    _, depth, height, width = pair.shape
-    for i in rows(first, last):
-        below, above = max(i - 1, 0), min(i + 1, depth - 1)
-        for j in range(height):
-            behind, ahead = max(j - 1, 0), min(j + 1, height - 1)
-            for side in range(2):
-                for k in lanes(width):
-                    own, other = means[side, i, j, k], means[1 - side, i, j, k]
-                    pull = _pull(
-                        pair[side, i, j, k] - own, pair[1 - side, i, j, k] - other,
-                        means[2 + side, i, j, k] - own * own,
-                        means[3 - side, i, j, k] - other * other, means[4, i, j, k] - own * other,
-                    )  # fmt: skip
-                    left, right = max(k - 1, 0), min(k + 1, width - 1)
-                    x = 3 * side
-                    forces[x, i, j, k] = pull * (pair[side, above, j, k] - pair[side, below, j, k])
-                    forces[x + 1, i, j, k] = pull * (
-                        pair[side, i, ahead, k] - pair[side, i, behind, k]
-                    )
-                    forces[x + 2, i, j, k] = pull * (
-                        pair[side, i, j, right] - pair[side, i, j, left]
-                    )
+def _forces(
+    first: int, last: int, pair: Array, means: Array, free: Array, width: int, forces: Array
+) -> None:
+    plane = len(free)
+    for row in rows(first, last):
+        i, side = 1 + row // 2, row % 2
+        image, u, v, w = pair[side], forces[3 * side], forces[3 * side + 1], forces[3 * side + 2]
+        for lane in lanes(plane):
+            n = uint64(i * plane) + uint64(lane)
+            own, other = means[side, n], means[1 - side, n]
+            pull = free[uint64(lane)] * _pull(
+                image[n] - own, pair[1 - side, n] - other, means[2 + side, n] - own * own,
+                means[3 - side, n] - other * other, means[4, n] - own * other,
+            )  # fmt: skip
+            a, b, c, _ = _neighbours(image, n, plane, width)
+            u[n], v[n], w[n] = pull * a, pull * b, pull * c
 
 
 @kernel
@@ -112,66 +131,68 @@ def _peaks(first: int, last: int, flow: Array, peaks: Array) -> None:
             peak = float32(0)
             for n in lanes(flow.shape[2]):
                 u, v, w = flow[3 * side, i, n], flow[3 * side + 1, i, n], flow[3 * side + 2, i, n]
-                peak = max(peak, u * u + v * v + w * w)
+                size = u * u + v * v + w * w
+                peak = size if size > peak else peak
             raise_to(peaks, (side, i), peak)
 
 
 @kernel
 def _join(first: int, last: int, fields: Array, matrix: Array, points: Array) -> None:
     """For each voxel of the scan, find its midpoint by fixed-point iteration, and go on from it."""
-    for i in rows(first, last):
-        for j in range(fields.shape[2]):
-            for k in lanes(fields.shape[3]):
-                for axis in range(3):
-                    points[axis, i, j, k] = fields[axis, i, j, k]
-            for _ in range(4):
-                for k in lanes(fields.shape[3]):
-                    points[0, i, j, k], points[1, i, j, k], points[2, i, j, k] = interpolate_vector(
-                        fields, 0, float32(i) - points[0, i, j, k], float32(j) - points[1, i, j, k],
-                        float32(k) - points[2, i, j, k],
-                    )  # fmt: skip
-            for k in lanes(fields.shape[3]):
-                a, b = float32(i) - points[0, i, j, k], float32(j) - points[1, i, j, k]
-                c = float32(k) - points[2, i, j, k]
-                u, v, w = interpolate_vector(fields, 3, a, b, c)
-                points[0, i, j, k], points[1, i, j, k], points[2, i, j, k] = transform(
-                    matrix, a + u, b + v, c + w
-                )
+    for row in rows(first, last):
+        i, j = divmod(row, fields.shape[2])
+        for k in lanes(fields.shape[3]):
+            x, y, z = float32(i), float32(j), float32(k)
+            u, v, w = fields[0, i, j, k], fields[1, i, j, k], fields[2, i, j, k]
+            u, v, w = interpolate_vector(fields, 0, x - u, y - v, z - w)
+            x, y, z = x - u, y - v, z - w
+            u, v, w = interpolate_vector(fields, 3, x, y, z)
+            x, y, z = transform(matrix, x + u, y + v, z + w)
+            points[0, i, j, k], points[1, i, j, k], points[2, i, j, k] = x, y, z
 
 
 def deform(
-    images: list[tuple[Grid, np.ndarray]], grid: Grid, start: np.ndarray, iterations: int,
-    device: Device, step: float = STEP,
-) -> np.ndarray:  # fmt: skip
+    images: list[tuple[Grid, np.ndarray]],
+    grid: Grid,
+    start: np.ndarray,
+    level: Level,
+    device: Device,
+) -> np.ndarray:
     """Improve the fields `start` on `grid`. Both images' grids are in the scan's millimetres."""
-    depth = grid.shape[0]
-    sources = [
-        (
-            put_floats(image[None], device),
-            put_floats(np.linalg.solve(own.affine, grid.affine), device),
+    depth, height, width = grid.shape
+    if min(grid.shape) < 3:
+        return start
+    sources = [put_floats(image[None], device) for _, image in images]
+    matrices = put_floats([np.linalg.solve(own.affine, grid.affine) for own, _ in images], device)
+    _, *positions = plane_positions(height, width, device)
+    free = put_floats(np.pad(np.ones((height - 2, width - 2)), 1).ravel(), device)
+    start[:, [0, -1]] = 0
+    fields = put_floats(start.reshape(6, -1), device)
+    moved, forces = (device.put(np.zeros(fields.shape, np.float32)) for _ in range(2))
+    pair, inner_rows = device.empty((5, fields.shape[1])), 2 * (depth - 2)
+    window, spread = box(WINDOW_RADIUS, device), gaussian(level.fluid, device)
+    for _ in range(level.iterations):
+        device.launch(_meet, depth, *sources, matrices, fields, *positions, pair)
+        means = window(pair.reshape(5, *grid.shape)).reshape(pair.shape)
+        device.launch(_forces, inner_rows, pair, means, free, width, forces)
+        flow = spread(forces.reshape(start.shape)).reshape(fields.shape)
+        peaks = device.put(np.zeros((2, depth), np.float32))
+        device.launch(_peaks, depth, flow.reshape(6, depth, height * width), peaks)
+        device.launch(
+            _advance, inner_rows, fields, flow, peaks, free, width, level.step, level.elastic, moved
         )
-        for own, image in images
-    ]
-    fields, moved = put_floats(start.copy(), device), device.empty(start.shape)
-    pair, forces = device.empty((5, *grid.shape)), device.empty(start.shape)
-    flow, peaks = put_floats(np.zeros_like(start), device), put_floats(np.ones((2, depth)), device)
-    window, spread = box(WINDOW_RADIUS, device), gaussian(FLOW_SIGMA, device)
-    for remaining in range(iterations, -1, -1):
-        for side, source in enumerate(sources):
-            device.launch(_advance, depth, side, *source, flow, peaks, step, fields, moved, pair)
         fields, moved = moved, fields
-        if remaining:
-            device.launch(_products, depth, pair.reshape(5, depth, -1))
-            device.launch(_forces, depth, pair, window(pair), forces)
-            flow, peaks = spread(forces), put_floats(np.zeros((2, depth)), device)
-            device.launch(_peaks, depth, flow.reshape(6, depth, -1), peaks)
-    return device.get(fields)
+    return device.get(fields).reshape(start.shape)
 
 
 def joined(fields: np.ndarray, to_template: np.ndarray, device: Device) -> np.ndarray:
     """The template mm [3, *shape] of each voxel, given the affine from voxels to the template."""
     points = device.empty((3, *fields.shape[1:]))
     device.launch(
-        _join, fields.shape[1], put_floats(fields, device), put_floats(to_template, device), points
+        _join,
+        fields.shape[1] * fields.shape[2],
+        put_floats(fields, device),
+        put_floats(to_template, device),
+        points,
     )
     return device.get(points)

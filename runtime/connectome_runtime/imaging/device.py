@@ -5,7 +5,7 @@ A kernel takes `first, last` and arrays, and has this form:
     for row in rows(first, last):     # shared out among CPU threads, or CUDA blocks
         for lane in lanes(count):     # a plain loop, or the threads of one block
 
-Rows must write to different places. Lanes of one row share a place only through `add_to` and
+Arguments must not overlap. Rows must write to different places. Lanes of one row share a place only through `add_to` and
 `raise_to`, and a lane may read back only what it wrote itself.
 """
 
@@ -18,30 +18,46 @@ from typing import Any, Protocol
 
 import numba
 import numpy as np
+from numba.core.compiler import Compiler
 
 Array = Any  # a NumPy array or a CUDA device array
 
-# No "nnan" or "ninf": a comparison with NaN must stay false.
-_OPTIONS = {"fastmath": {"contract", "reassoc", "arcp", "nsz", "afn"}, "error_model": "numpy"}
+_OPTIONS = {
+    "fastmath": {"contract", "reassoc", "arcp", "nsz", "afn"},  # NaN must still compare false
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "_nrt": False,  # kernels allocate nothing, so they need no reference counts
+}
 KERNELS: list[Any] = []
 
 rows = lanes = range
 
 
+class _Unaliased(Compiler):
+    """Promises LLVM that arguments do not overlap, without which it vectorises no interpolation."""
+
+    def define_pipelines(self) -> Any:
+        self.state.flags.noalias = True
+        return super().define_pipelines()
+
+
 def kernel(function: Callable[..., None]) -> Any:
-    KERNELS.append(numba.njit(nogil=True, cache=True, _nrt=False, **_OPTIONS)(function))
+    compile_ = numba.njit(nogil=True, cache=True, pipeline_class=_Unaliased, **_OPTIONS)
+    KERNELS.append(compile_(function))
     return KERNELS[-1]
 
 
 def routine(function: Callable[..., Any]) -> Any:
     """A function for kernels to call."""
-    internal = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    return numba.njit(forceinline=True, **internal, **_OPTIONS)(function)
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
 @routine
-def add_to(array: Array, index: Any, value: float) -> None:
-    array[index] += value
+def add_to(array: Array, index: Any, value: Any) -> Any:
+    """Add `value`, and return what was there before."""
+    before = array[index]
+    array[index] = before + value
+    return before
 
 
 @routine

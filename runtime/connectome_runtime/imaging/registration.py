@@ -6,7 +6,7 @@ import numpy as np
 
 from connectome_runtime.imaging.alignment import AFFINE, SIMILARITY, Aligner, brightest
 from connectome_runtime.imaging.atlas import template
-from connectome_runtime.imaging.deformation import deform, joined
+from connectome_runtime.imaging.deformation import Level, deform, joined
 from connectome_runtime.imaging.device import CPU, Device
 from connectome_runtime.imaging.filters import smooth
 from connectome_runtime.imaging.measurement import Tissue, Warp
@@ -22,8 +22,12 @@ from connectome_runtime.scan import Grid
 
 SPACING_MM = 2.2
 OUTLINE = np.float32(0.25)  # added inside the brain, so that its edge counts as well as its tracts
-LEVELS = ((4, 40, 0.2), (2, 25, 0.2), (1, 8, 0.2))  # shrink factor, iterations, step
-BLUR = {4: 2.0, 2: 1.0, 1: 0.0}  # voxels, by shrink factor
+LEVELS = (
+    Level(shrink=4, blur=2.0, iterations=20, step=0.2, fluid=1.73, elastic=0.04),
+    Level(shrink=2, blur=1.0, iterations=12, step=0.3, fluid=1.73, elastic=0.04),
+    Level(shrink=1, blur=0.0, iterations=4, step=0.3, fluid=1.73, elastic=0.04),
+)
+AFFINE_STAGES = ((SIMILARITY, 4_000, 25), (AFFINE, 15_000, 20), (AFFINE, 30_000, 10))  # by level
 START_PITCHES = (0, -25, 25)  # degrees: heads nod far more than they turn or roll
 
 
@@ -31,40 +35,35 @@ def register(tissue: Tissue, device: Device = CPU) -> Warp:
     grid = respaced(tissue.grid, SPACING_MM)
     outlined = smooth(tissue.fa + OUTLINE * tissue.mask, 1.0 / tissue.grid.spacing, device)
     image = resample(outlined, tissue.grid, grid, device)
-    pyramid = {shrink: smooth(image, BLUR[shrink], device) for shrink in (4, 2)} | {1: image}
+    pyramid = [smooth(image, level.blur, device) if level.blur else image for level in LEVELS]
     affine = _find_affine(pyramid, grid, device)
 
     placed = Grid(template()[0].shape, np.linalg.solve(affine, template()[0].affine))
-    previous = respaced(grid, SPACING_MM * LEVELS[0][0])
+    previous = respaced(grid, SPACING_MM * LEVELS[0].shrink)
     fields = np.zeros((6, *previous.shape), np.float32)
-    for shrink, iterations, step in LEVELS:
-        level = respaced(grid, SPACING_MM * shrink)
-        fields = resample(
-            fields * (previous.spacing[0] / level.spacing[0]), previous, level, device
-        )
-        images = [(grid, pyramid[shrink]), (placed, _template(shrink))]
-        fields, previous = deform(images, level, fields, iterations, device, step), level
+    for level, blurred in zip(LEVELS, pyramid, strict=True):
+        finer = respaced(grid, SPACING_MM * level.shrink)
+        scale = np.float32(previous.spacing[0] / finer.spacing[0])
+        fields = resample(fields * scale, previous, finer, device)
+        images = [(grid, blurred), (placed, _template(level.blur))]
+        fields, previous = deform(images, finer, fields, level, device), finer
     points = joined(fields, affine @ previous.affine, device)
     return _judged(tissue, previous, affine, points, device)
 
 
 @cache
-def _template(shrink: int) -> np.ndarray:
+def _template(blur: float) -> np.ndarray:
     grid, fa = template()
-    sigma = np.hypot(0.8 / grid.spacing, BLUR[shrink])
-    return smooth(fa + OUTLINE * (fa > 0.04), sigma)
+    return smooth(fa + OUTLINE * (fa > 0.04), np.hypot(0.8 / grid.spacing, blur))
 
 
-def _find_affine(pyramid: dict[int, np.ndarray], grid: Grid, device: Device) -> np.ndarray:
+def _find_affine(pyramid: list[np.ndarray], grid: Grid, device: Device) -> np.ndarray:
     """From the scan's mm to the template's. The best of a few starts is refined."""
-    found = _starts(_centre(pyramid[4], grid), _template_centre())
-    for shrink, samples, freedoms, iterations in (
-        (4, 4_000, SIMILARITY, 25),
-        (2, 15_000, AFFINE, 20),
-        (1, 30_000, AFFINE, 10),
-    ):
-        aligner = Aligner(pyramid[shrink], grid, np.ones(grid.shape, bool), samples, device)
-        moving, same = _template(shrink), np.zeros(len(found), np.intp)
+    found = _starts(_centre(pyramid[0], grid), _template_centre())
+    for level, image, stage in zip(LEVELS, pyramid, AFFINE_STAGES, strict=True):
+        freedoms, samples, iterations = stage
+        aligner = Aligner(image, grid, np.ones(grid.shape, bool), samples, device)
+        moving, same = _template(level.blur), np.zeros(len(found), np.intp)
         found, information = aligner.align(
             put_floats(moving[None], device), template()[0], same, same + brightest(moving), found,
             freedoms, iterations,
@@ -88,7 +87,7 @@ def _centre(image: np.ndarray, grid: Grid) -> np.ndarray:
 
 @cache
 def _template_centre() -> np.ndarray:
-    return _centre(_template(4), template()[0])
+    return _centre(_template(LEVELS[0].blur), template()[0])
 
 
 def jacobians(points: np.ndarray, grid: Grid, voxels: np.ndarray) -> np.ndarray:

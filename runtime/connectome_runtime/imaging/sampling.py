@@ -3,7 +3,8 @@
 from typing import Any
 
 import numpy as np
-from numpy import float32, uint64
+from numpy import float32, int32, uint32, uint64
+from numpy.typing import ArrayLike
 
 from connectome_runtime.imaging.device import CPU, Array, Device, kernel, lanes, routine, rows
 from connectome_runtime.scan import Grid
@@ -25,11 +26,11 @@ def transform(matrix: Array, i: Any, j: Any, k: Any) -> Triple:
 @routine
 def split(position: Any, length: int) -> tuple[Any, Any]:
     """The cell along an axis of at least two voxels, and the fraction of the way through it."""
-    top = float32(length - 1)
+    top = float32(length - 1) * float32(0.999999)
     position = position if position > float32(0) else float32(0)  # NaN ends here too
     position = position if position < top else top
-    cell = min(int(position), length - 2)
-    return uint64(cell), position - float32(cell)
+    cell = int32(position)
+    return uint32(cell), position - float32(cell)
 
 
 @routine
@@ -69,8 +70,11 @@ def nearest(volume: Array, i: Any, j: Any, k: Any) -> Any:
     """The nearest voxel's value, or zero outside the volume."""
     i, j, k = i + float32(0.5), j + float32(0.5), k + float32(0.5)
     depth, height, width = volume.shape
-    inside = (i >= 0) & (j >= 0) & (k >= 0) & (i < depth) & (j < height) & (k < width)
-    return int(volume[uint64(int(i)), uint64(int(j)), uint64(int(k))]) if inside else 0
+    zero = float32(0)
+    above = (i >= zero) & (j >= zero) & (k >= zero)
+    if above & (i < float32(depth)) & (j < float32(height)) & (k < float32(width)):
+        return int32(volume[uint32(int32(i)), uint32(int32(j)), uint32(int32(k))])
+    return int32(0)
 
 
 @kernel
@@ -96,7 +100,7 @@ def _sample(
                 result[channel, n] = interpolate(volumes, channel, a, b, c)
 
 
-def put_floats(array: np.ndarray, device: Device) -> Array:
+def put_floats(array: ArrayLike, device: Device) -> Array:
     return device.put(np.asarray(array, np.float32))
 
 
