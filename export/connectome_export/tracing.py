@@ -13,6 +13,17 @@ from connectome_runtime.inference.bundle import BATCH
 OPSET = 20  # the newest that TensorRT 10.0 reads
 
 
+class _Unpacking(torch.nn.Module):
+    """Gives every module one signature, since the free axes are declared in its form."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, inputs: tuple[torch.Tensor, ...]) -> object:
+        return self.module(*inputs)
+
+
 def to_onnx(recipe: GraphRecipe) -> onnx.ModelProto:
     """The graph, with a free batch axis and no trace of the machine that exported it."""
     batch = torch.export.Dim(BATCH)
@@ -21,17 +32,16 @@ def to_onnx(recipe: GraphRecipe) -> onnx.ModelProto:
         value if name in recipe.shared else torch.cat([value[:1], value[:1]])
         for name, value in recipe.inputs.items()
     )
+    axes = tuple(None if name in recipe.shared else {0: batch} for name in recipe.inputs)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
         program = torch.onnx.export(
-            recipe.module.eval(),
-            examples,
+            _Unpacking(recipe.module).eval(),
+            (examples,),
             input_names=list(recipe.inputs),
             output_names=list(recipe.outputs),
-            dynamic_shapes=tuple(
-                None if name in recipe.shared else {0: batch} for name in recipe.inputs
-            ),
+            dynamic_shapes=(axes,),
             opset_version=OPSET,
             verbose=False,
         )
