@@ -1,0 +1,1 @@
+"""A BIDS dataset in, BIDS derivatives out."""
