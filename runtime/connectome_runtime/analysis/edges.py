@@ -17,10 +17,10 @@ def to_edges(matrices: np.ndarray) -> np.ndarray:
 
 
 def to_matrix(values: np.ndarray) -> np.ndarray:
-    """[edges] to a symmetric [N, N] with a zero diagonal."""
-    first, second = ends(len(values))
-    matrix = np.zeros((second[-1] + 1,) * 2)
-    matrix[first, second] = matrix[second, first] = values
+    """[..., edges] to symmetric [..., N, N] with a zero diagonal."""
+    first, second = ends(values.shape[-1])
+    matrix = np.zeros((*values.shape[:-1], second[-1] + 1, second[-1] + 1), values.dtype)
+    matrix[..., first, second] = matrix[..., second, first] = values
     return matrix
 
 

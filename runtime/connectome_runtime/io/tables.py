@@ -40,11 +40,14 @@ def read_rows(path: Path) -> list[Row]:
     delimiter = _delimiter(lines)
     if delimiter == " ":
         lines = [line.strip().replace("\t", " ") for line in lines]
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader([*lines, "\n"], delimiter=delimiter, skipinitialspace=True)
     try:
         rows = [Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: {error}; check the quotes") from error
+    if rows[-1].cells:  # it has swallowed the added empty line, and perhaps many rows
+        start = rows[-2].line + 1 if rows[1:] else 1
+        raise InputError(f"{path}, line {start}: a quote is opened and never closed")
     rows = [row for row in rows if any(row.cells)]
     if not rows:
         raise InputError(f"{path} is empty")
