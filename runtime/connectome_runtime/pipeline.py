@@ -11,7 +11,7 @@ import numpy as np
 
 from connectome_runtime import provenance
 from connectome_runtime.errors import InputError
-from connectome_runtime.findings import Finding, Severity
+from connectome_runtime.findings import Finding
 from connectome_runtime.imaging.atlas import aal90
 from connectome_runtime.imaging.measure import Settings, measure, with_atlas
 from connectome_runtime.imaging.measurement import Measurement
@@ -20,9 +20,10 @@ from connectome_runtime.inference.bundle import Bundle
 from connectome_runtime.inference.devices import choose
 from connectome_runtime.inference.gtg import GraphTreeGen
 from connectome_runtime.io.dicom import NoDiffusionSeries
+from connectome_runtime.io.exports import blank_missing
 from connectome_runtime.io.outputs import write_result
-from connectome_runtime.io.refusal import Refusal
-from connectome_runtime.io.results import Record, write_failure
+from connectome_runtime.io.padding import acquired_box, within
+from connectome_runtime.io.results import Record, as_finding, write_failure
 from connectome_runtime.io.scans import StoredScan, file_hash, input_files, read_scan
 from connectome_runtime.io.user_atlas import UserAtlas, read_atlas
 from connectome_runtime.options import Options
@@ -73,7 +74,7 @@ class Pipeline:
             exists = isinstance(scan, Scan) or Path(scan).exists()
             if out_dir.exists() or (exists and not isinstance(error, NoDiffusionSeries)):
                 with suppress(InputError, OSError):  # the first error is the one to tell
-                    write_failure(out_dir, _as_finding(error), options, source)
+                    write_failure(out_dir, as_finding(error), options, source)
             raise
         result = replace(result, provenance={**result.provenance, "source": dict(source or {})})
         write_result(out_dir, result, options.report, start)
@@ -100,13 +101,15 @@ class Pipeline:
             )
         with watch.stage("read"):
             atlas = read_atlas(options.atlas) if options.atlas else None
+            box = acquired_box(scan)
+            scan = within(scan, box)
             record = {
                 "input": provenance.describe_input(scan, scan.layout),
                 "steps": options.steps,
                 "device": self.backend.name,
                 **provenance.fingerprint(scan.hashes, options, self.bundle.sha256),
             }
-        result = Result(screen(scan), scan.layout, record, watch.seconds)
+        result = Result(screen(scan), scan.layout, box, record, watch.seconds)
         if result.verdict.failures:
             return result
         measurement, verdict = self._measure(scan, options, watch)
@@ -121,7 +124,7 @@ class Pipeline:
             direct = self._direct(scan, measurement, verdict, atlas, options)
         if not measurement.population_directions:
             result = replace(
-                result, measured=_blank(direct.measurement.tracts.weights, direct.missing)
+                result, measured=blank_missing(direct.measurement.tracts.weights, direct.missing)
             )
         return self._generate(replace(result, direct=direct), measurement, options, watch)
 
@@ -166,11 +169,13 @@ class Pipeline:
             review = self._gtg.review(generated.weights, missing)
         return replace(
             result,
-            connectome=_blank(generated.weights, missing),
-            samples=None if generated.samples is None else _blank(generated.samples, missing),
-            spread=None if generated.spread is None else _blank(generated.spread, missing),
+            connectome=blank_missing(generated.weights, missing),
+            samples=None
+            if generated.samples is None
+            else blank_missing(generated.samples, missing),
+            spread=None if generated.spread is None else blank_missing(generated.spread, missing),
             classes=generated.probabilities,
-            reconstructed=_blank(review.reconstructed, missing),
+            reconstructed=blank_missing(review.reconstructed, missing),
             embedding=np.where(missing[:, None], np.nan, review.embedding),
             unusual_regions=[aal90().names[index] for index in review.unusual],
         )
@@ -178,20 +183,3 @@ class Pipeline:
 
 def _is_lone_fa(scan: Scan) -> bool:
     return isinstance(scan.content, FaMap) and scan.content.v1 is None
-
-
-def _blank(matrices: np.ndarray, missing: np.ndarray) -> np.ndarray:
-    """NaN on every edge of a missing region. The diagonal holds no edges, and stays zero."""
-    edges = (missing[:, None] | missing) & ~np.eye(len(missing), dtype=bool)
-    return np.where(edges, np.nan, matrices)
-
-
-def _as_finding(error: Exception) -> Finding:
-    """An error in words that hold no path."""
-    if isinstance(error, Refusal):
-        return Finding("refused", Severity.FAIL, error.cause, error.remedy)
-    if isinstance(error, InputError):
-        cause, _, remedy = str(error).partition("; ")
-        return Finding("refused", Severity.FAIL, cause, remedy or "correct the input")
-    reason = error.strerror if isinstance(error, OSError) else type(error).__name__
-    return Finding("error", Severity.FAIL, f"the run stopped: {reason}", "run the scan again")

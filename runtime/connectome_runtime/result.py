@@ -30,6 +30,7 @@ class Result:
 
     verdict: Verdict
     layout: Layout  # of the scan's own grid
+    box: tuple[slice, ...]  # the part of that grid that was measured
     provenance: Record
     seconds: dict[str, float]
     measurement: Measurement | None = None  # with AAL90; None if nothing could be measured

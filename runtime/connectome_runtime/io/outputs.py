@@ -8,7 +8,6 @@ import numpy as np
 from connectome_runtime.imaging.atlas import aal90
 from connectome_runtime.imaging.measurement import Measurement
 from connectome_runtime.io import exports
-from connectome_runtime.io.layout import Layout
 from connectome_runtime.io.matrices import format_matrix
 from connectome_runtime.io.nifti import write_volume
 from connectome_runtime.io.results import add_report, publishing, write_record
@@ -25,7 +24,7 @@ def write_result(folder: Path, result: Result, report: bool, start: float) -> No
         write_qc_image(staging / "qc.png", result)
         if result.direct and result.measurement:
             _write_networks(staging, result, result.direct)
-            _write_labels(staging / "labels.nii.gz", result.measurement, result.layout)
+            _write_labels(staging / "labels.nii.gz", result.measurement, result)
         now = time.perf_counter()
         result.seconds.update(write=now - began, total=now - start)
         write_record(staging, result.record, (path.name for path in staging.iterdir()))
@@ -46,13 +45,13 @@ def _write_networks(folder: Path, result: Result, direct: Direct) -> None:
         exports.write_network(folder, "measured", result.measured, direct.atlas)
     if direct.values is not None:
         path = folder / "atlas_labels.nii.gz"
-        _write_labels(path, direct.measurement, result.layout, direct.values)
+        _write_labels(path, direct.measurement, result, direct.values)
 
 
 def _write_labels(
-    path: Path, measurement: Measurement, layout: Layout, values: np.ndarray | None = None
+    path: Path, measurement: Measurement, result: Result, values: np.ndarray | None = None
 ) -> None:
     labels = measurement.regions.labels
-    whole = np.zeros(layout.grid.shape, np.uint8 if values is None else np.int32)
-    whole[measurement.tissue.box] = labels if values is None else values[labels]
-    write_volume(path, whole, layout)
+    whole = np.zeros(result.layout.grid.shape, np.uint8 if values is None else np.int32)
+    whole[result.box][measurement.tissue.box] = labels if values is None else values[labels]
+    write_volume(path, whole, result.layout)

@@ -46,6 +46,17 @@ def is_current(record: Record, fingerprint: Record) -> bool:
     return all(record.get(key) == value for key, value in fingerprint.items())
 
 
+def as_finding(error: Exception) -> Finding:
+    """An error in words that hold no path."""
+    if isinstance(error, Refusal):
+        return Finding("refused", Severity.FAIL, error.cause, error.remedy)
+    if isinstance(error, InputError):
+        cause, _, remedy = str(error).partition("; ")
+        return Finding("refused", Severity.FAIL, cause, remedy or "correct the input")
+    reason = error.strerror if isinstance(error, OSError) else type(error).__name__
+    return Finding("error", Severity.FAIL, f"the run stopped: {reason}", "run the scan again")
+
+
 def failure_record(finding: Finding) -> Record:
     """The record of a scan that was never measured."""
     qc = {"status": "fail", "findings": [asdict(finding)], "missing_regions": [], "metrics": {}}

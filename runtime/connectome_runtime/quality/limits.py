@@ -58,16 +58,6 @@ TISSUE = (
         "check that this is a head and not a phantom, and that the b-values are its own",
     ),
     Limit(
-        "anisotropy", "fa_median", "below", 0.09, 0.06,
-        "there is no white matter: the median FA is {:.2f}, where a brain's is near 0.2",
-        "check that this is a head and not a phantom, and that the directions vary",
-    ),
-    Limit(
-        "anisotropy", "fa_median", "above", 0.35, 0.6,
-        "noise inflates the anisotropy: the median FA is {:.2f}, where a brain's is near 0.2",
-        "scan again with more signal, or check that this is a diffusion scan",
-    ),
-    Limit(
         "mask", "brain_ml", "below", 700, 250,
         "the brain mask holds only {:.0f} ml, where an adult's holds 1,100 to 1,800",
         "look at qc.png; check the voxel size, or give a mask with --mask",
@@ -78,9 +68,24 @@ TISSUE = (
         "look at qc.png; check the voxel size, or give a mask with --mask",
     ),
     Limit(
-        "coherence", "fibre_coherence", "below", 0.028, 0.02,
+        "dropped_slices", "dropped_share", "above", 0, 0.04,
+        "{:.1%} of the slices lost signal, as when the head moves during one",
+        "remove the damaged volumes along with their table entries, or scan again",
+    ),
+    Limit(
+        "anisotropy", "fa_median", "below", 0.09, 0.06,
+        "there is no white matter: the median FA is {:.2f}, where a brain's is near 0.2",
+        "check that this is a head and not a phantom, and that the directions vary",
+    ),
+    Limit(
+        "anisotropy", "fa_median", "above", 0.35, 0.6,
+        "noise inflates the anisotropy: the median FA is {:.2f}, where a brain's is near 0.2",
+        "scan again with more signal, or check that this is a diffusion scan",
+    ),
+    Limit(
+        "coherence", "fibre_coherence", "below", 0.14, 0.1,
         "the fibre directions do not follow the anatomy, however their axes are turned"
-        " (coherence {:.3f}, where a brain's is 0.04 to 0.12)",
+        " (coherence {:.2f}, where a brain's is 0.2 to 0.4)",
         "check that the gradient table belongs to this series and is in its order",
     ),
 )
@@ -113,11 +118,6 @@ ACQUISITION = (
         "motion", "motion_max_mm", "above", 6, 40,
         "one volume is displaced by {:.1f} mm",
         "look at the series, and remove a damaged volume along with its table entry",
-    ),
-    Limit(
-        "dropped_slices", "dropped_share", "above", 0.003, 0.08,
-        "{:.1%} of the slices lost signal, as when the head moves during one",
-        "remove the damaged volumes along with their table entries, or scan again",
     ),
     Limit(
         "snr", "snr", "below", 10, 4,

@@ -10,9 +10,10 @@ from connectome_runtime.io.shells import condition_number
 from connectome_runtime.scan import FaMap, Scan, Series
 
 HEAD_RADIUS_MM = 50.0
-FULL_SLICE = 0.4  # of the brain's largest cross-section; smaller ones give noisy means
-DROPOUT = 0.25  # the fall in a slice's mean log signal below both the fit and its neighbours
+FULL_SLICE = 0.5  # of the brain's largest cross-section; smaller ones give noisy means
+DROPOUT = 0.25  # the fall in a slice's mean log signal below the fit
 STRIPE = 0.2  # the jump in a slice's mean diffusivity, as a share of its neighbours'
+LEFT_RIGHT = 2
 
 Metrics = dict[str, float]
 
@@ -74,15 +75,15 @@ def _dropped_slices(residuals: np.ndarray, tissue: Tissue, axis: int) -> tuple[i
     full = area > FULL_SLICE * area.max()
     if full.sum() < 5:
         return 0, 0
-    residuals = residuals[:, full]
-    dark = (residuals < -DROPOUT) & (residuals - _local_median(residuals) < -DROPOUT)
+    dark = residuals[:, full] < -DROPOUT
     # A lone reference, or one of only six directions, leaves no residual, but stripes the fit.
     md = tissue.md.sum(axis=others)[full] / area[full]
     striped = np.abs(md - _local_median(md)) > STRIPE * np.abs(np.median(md))
+    striped &= axis != LEFT_RIGHT  # the fluid between the hemispheres is a natural stripe
     return int(dark.sum() + (striped & ~dark.any(axis=0)).sum()), dark.size
 
 
 def _local_median(values: np.ndarray) -> np.ndarray:
-    """The median of each five neighbours along the last axis."""
-    padded = np.pad(values, [(0, 0)] * (values.ndim - 1) + [(2, 2)], mode="reflect")
-    return np.median(np.lib.stride_tricks.sliding_window_view(padded, 5, axis=-1), axis=-1)
+    """The median of each five neighbours."""
+    padded = np.pad(values, 2, mode="edge")
+    return np.median(np.lib.stride_tricks.sliding_window_view(padded, 5), axis=-1)

@@ -25,6 +25,7 @@ AnyScan = TypeVar("AnyScan", bound=Scan)
 SAMPLES = 2000
 STEP_MM = 8.0
 WHITE_MATTER_QUANTILE = 0.85  # of FA in the brain
+NOISE_FLOOR = 0.02  # keeps one chance score from seeming to lead another
 CLEAR_GAIN = 4.0  # standard errors by which a change must beat the directions as written
 
 # A direction equals its opposite, so no change needs to flip two axes. The first changes nothing.
@@ -39,7 +40,7 @@ CHANGES = np.array(
 
 @dataclass(frozen=True, eq=False)
 class Orientation:
-    coherence: float  # the best change's lead over the median change, in units of FA
+    coherence: float  # the best change's lead over the next, as a share of its score
     correction: np.ndarray | None  # [3, 3], for the directions as written, if they need one
 
 
@@ -55,7 +56,8 @@ def check_orientation(tissue: Tissue, frame: np.ndarray) -> Orientation:
     means = scores.mean(axis=1)
     gain = scores[means.argmax()] - scores[0]
     is_clear = gain.mean() > CLEAR_GAIN * gain.std() / np.sqrt(len(gain))
-    lead = float(means.max() - np.median(means))
+    second, best = np.sort(means)[-2:]
+    lead = float((best - second) / (abs(best) + NOISE_FLOOR))
     return Orientation(lead, CHANGES[means.argmax()] if is_clear else None)
 
 
