@@ -1,12 +1,15 @@
 """ONNX Runtime on the CPU: the reference for every other back end."""
 
 import os
+from math import prod
 from types import ModuleType
 from typing import Any
 
 from connectome_runtime.errors import DeviceError, InputError
 from connectome_runtime.inference.bundle import BATCH, Graph
-from connectome_runtime.inference.runner import Arrays, Runner, Session
+from connectome_runtime.inference.runner import NEXT, Arrays, Runner, Session
+
+SMALL_PORT, SMALL_FILE = 1 << 15, 4 << 20  # numbers, bytes
 
 
 def onnxruntime() -> ModuleType:
@@ -61,6 +64,14 @@ class CpuSession(Session):
     def run(self, inputs: Arrays) -> Arrays:
         return dict(zip(self._outputs, self._session.run(self._outputs, inputs), strict=True))
 
+    def loop(self, state: Arrays, constants: Arrays, per_step: Arrays) -> Arrays:
+        # On the CPU, I/O binding costs more than it saves.
+        inputs, outputs, run = state | constants, [NEXT + name for name in state], self._session.run
+        for values in zip(*per_step.values(), strict=True):
+            inputs.update(zip(per_step, values, strict=True))
+            inputs.update(zip(state, run(outputs, inputs), strict=True))
+        return {name: inputs[name] for name in state}
+
 
 class CpuRunner(Runner):
     def __init__(self, threads: int | None = None) -> None:
@@ -68,4 +79,11 @@ class CpuRunner(Runner):
         self._threads = threads or thread_count()
 
     def _open(self, graph: Graph, batch: int) -> Session:
-        return CpuSession(graph, batch, self._threads)
+        return CpuSession(graph, batch, 1 if batch == 1 and _is_small(graph) else self._threads)
+
+
+def _is_small(graph: Graph) -> bool:
+    """Whether its operators take microseconds, which is less than waking a second thread."""
+    ports = (*graph.inputs.values(), *graph.outputs.values())
+    values = max(prod(port.shape) for port in ports)
+    return values <= SMALL_PORT and graph.file.path.stat().st_size <= SMALL_FILE

@@ -21,11 +21,8 @@ class Session(ABC):
     @abstractmethod
     def run(self, inputs: Arrays) -> Arrays: ...
 
-    def loop(self, state: Arrays, constants: Arrays, per_step: Arrays) -> Arrays:
-        for values in zip(*per_step.values(), strict=True):
-            outputs = self.run(state | constants | dict(zip(per_step, values, strict=True)))
-            state = {name: outputs[NEXT + name] for name in state}
-        return state
+    @abstractmethod
+    def loop(self, state: Arrays, constants: Arrays, per_step: Arrays) -> Arrays: ...
 
 
 class Runner(ABC):

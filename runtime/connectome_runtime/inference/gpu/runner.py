@@ -52,7 +52,7 @@ class _Checked(Session):
 
     def _answer(self, work: Callable[[Session], Arrays]) -> Arrays:
         found = work(self.session)
-        name = f"{self.graph.name}, batch {self.batch}"
+        name = f"{self.graph.name} {self.graph.file.sha256[:12]} batch {self.batch}"
         # FP16 may overflow on any input, however well the earlier ones went.
         if name in self.deviations and all(np.isfinite(array).all() for array in found.values()):
             return found

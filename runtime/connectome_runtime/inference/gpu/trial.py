@@ -20,6 +20,7 @@ from connectome_runtime.inference.diffuser import generate
 from connectome_runtime.inference.gpu import cache
 from connectome_runtime.inference.gpu.runner import GpuRunner, Mismatch
 from connectome_runtime.inference.gpu.stream import Gpu
+from connectome_runtime.inference.gtg import GraphTreeGen
 from connectome_runtime.inference.onnx_cpu import CpuRunner
 from connectome_runtime.inference.runner import Runner
 from connectome_runtime.scan import Scan
@@ -72,6 +73,10 @@ class Demo:
 
         def work() -> dict[str, np.ndarray]:
             matrices = {"connectome": generate(measurement, bundle, runner).weights}
+            if "gtg" in bundle:
+                # Subtrees are picked by rank, so a rounding error upstream could change them.
+                graph = measurement.tracts.weights
+                matrices["embedding"] = GraphTreeGen.load(bundle, runner).apply(graph).embeddings
             return matrices
 
         return _warm(work)
