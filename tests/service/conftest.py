@@ -54,10 +54,9 @@ class Bench:
         while self.service.step():
             pass
 
-    @staticmethod
-    def until_senders_leave():
+    def until_senders_leave(self):
         for thread in threading.enumerate():
-            if "AcceptorThread" in thread.name:
+            if "AcceptorThread" in thread.name and thread.acceptor.port == self.port:
                 thread.join(0.3)
 
     def index(self):

@@ -63,6 +63,8 @@ class Receiver:
             raise InputError(f"an AE title is 1 to 16 ASCII characters: {error}") from error
         self._ae.require_called_aet = True
         self._ae.maximum_pdu_size = 2**20
+        self._ae.maximum_associations = 20
+        self._ae.acse_timeout = 10  # a connection that asks for nothing holds a place this long
         self._ae.network_timeout = IDLE_SECONDS
         self._ae.add_supported_context(Verification)
         handlers: list[Any] = [
