@@ -1,0 +1,1 @@
+"""ConnectomeDiffuser's shipped recipe, on people left out of its training."""

@@ -1,0 +1,1 @@
+"""Simulated heads, damage and scanners: for the demo, for tests and for training."""
