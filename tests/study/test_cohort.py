@@ -64,6 +64,7 @@ def test_doubtful_ids_are_refused(table, text, scans, message):
         ("id,group a,x b,y", "a_1 a_2 b_1"),
         ("id,person,group s,P1,x t,p1,x u,P2,y", "s t u"),
         ("id,group sub-a_ses-1,x sub-a_ses-2,x sub-b,y", "sub-a_ses-1 sub-a_ses-2 sub-b_ses-1"),
+        ("id,file,group 1,s.nii,x 1,t.nii,x 2,u.nii,y", "s t u"),
         (None, "sub-a/first sub-a_run-2 sub-b"),
     ],
 )

@@ -49,7 +49,7 @@ def test_a_study_finds_the_effect_and_exposes_what_the_model_invented(tmp_path):
     for text in (said, page):
         assert f"{INVENTED.sum()} of the {len(found)} differences in the generated" in text
     assert page.count("<path ") == len(found)
-    assert "http" not in page
+    assert "://" not in page
     generated, _, majority = rows(out / "classification.tsv")
     assert float(generated["accuracy"]) > 0.8
     assert float(majority["accuracy"]) == 0.5
@@ -62,7 +62,9 @@ def test_three_groups_are_compared_in_pairs_with_the_controls_first(tmp_path):
     record = json.loads((tmp_path / "out/study.json").read_text())
     expected = {"AD against control": 1, "MCI against control": 0, "MCI against AD": 1}
     assert record["significant"] == expected
-    assert float(rows(tmp_path / "out/edges.tsv")[0]["p_corrected"]) == pytest.approx(3 / 501)
+    of_three = float(rows(tmp_path / "out/edges.tsv")[0]["p_corrected"])
+    study(*arguments, "--correction", "fwe", "--compare", "control", "AD")
+    assert of_three == pytest.approx(3 * float(rows(tmp_path / "out/edges.tsv")[0]["p_corrected"]))
     assert "AD against MCI: 0 increased and 1 decreased" in study(
         *arguments, "--compare", "mci", "AD"
     )

@@ -1,18 +1,19 @@
 """Matrices as rows of edges: the strict upper triangle, row by row, with NaN for the missing."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
 
 def ends(edges: int) -> np.ndarray:
     """[2, edges]: the regions that each edge joins."""
-    return np.array(np.triu_indices((1 + math.isqrt(1 + 8 * edges)) // 2, 1))
+    return np.array(_upper((1 + math.isqrt(1 + 8 * edges)) // 2))
 
 
 def to_edges(matrices: np.ndarray) -> np.ndarray:
     """[..., N, N] to [..., edges]."""
-    first, second = np.triu_indices(matrices.shape[-1], 1)
+    first, second = _upper(matrices.shape[-1])
     return np.ascontiguousarray(matrices[..., first, second])
 
 
@@ -38,3 +39,8 @@ def compressed(values: np.ndarray) -> np.ndarray:
     """
     roots = np.sign(values) * np.sqrt(np.abs(values))
     return np.nan_to_num(roots - known_mean(roots).astype(roots.dtype), copy=False)
+
+
+@lru_cache(maxsize=2)
+def _upper(nodes: int) -> tuple[np.ndarray, np.ndarray]:
+    return np.triu_indices(nodes, 1)

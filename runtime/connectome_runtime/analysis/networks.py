@@ -16,7 +16,7 @@ from connectome_runtime.io.matrix_text import read_region_names
 from connectome_runtime.io.results import RECORD, Record, read_record
 from connectome_runtime.io.tables import read_rows
 
-MAX_VALUES = 200_000_000  # scans times edges
+MAX_VALUES = 100_000_000  # scans times edges
 GENERATED = {"connectome": "generated", "reconstructed": "reconstructed"}
 MEASURED = {"measured": "measured", "mean_fa": "mean FA", "mean_length": "mean length"}
 _AAL90 = Path(__file__).parents[1] / "assets" / "atlas" / "aal90.tsv"
@@ -142,9 +142,13 @@ def _atlas(record: Record, kind: str) -> tuple[list[str], list[str]]:
 def _result_edges(path: Path, record: Record, kind: str) -> np.ndarray:
     file = path.with_name(Path(record.get("files", {}).get(f"{kind}.tsv", f"{kind}.tsv")).name)
     regions, missing = _atlas(record, kind)
-    (matrix,) = read_matrices(file, missing=True).weights.astype(np.float32)
-    if len(matrix) != len(regions):
-        raise InputError(f"{file} has {len(matrix)} regions, not {len(regions)}; run it again")
+    try:  # ours have one plain form, which NumPy reads several times faster than `read_matrices`
+        matrix = np.loadtxt(file, np.float32, delimiter="\t", encoding="utf-8-sig")
+        matrix = matrix.reshape(len(regions), len(regions))
+    except ValueError as error:
+        raise InputError(
+            f"{file} is not the matrix that was written; run its scan again"
+        ) from error
     absent = [regions.index(name) for name in missing]
     matrix[absent] = matrix[:, absent] = np.nan
     if kind.startswith("mean_"):  # without streamlines there is no FA or length to average

@@ -68,7 +68,9 @@ def match(
 
 def people_by_row(table: Table, id_column: str | None, column: str | None = None) -> list[str]:
     """Each row's person, spelt one way for each; empty if the table does not say."""
-    others = (name for name in PERSON_COLUMNS if table.find(name) != id_column)
+    others = [name for name in PERSON_COLUMNS if table.find(name) != id_column]
+    if id_column in map(table.find, ("scan", *SCAN_COLUMNS)):
+        others.append("id")
     column = table.require(column) if column else table.find(*others)
     ids = table.text(id_column) if id_column else [""] * len(table)
     stated = table.text(column) if column else ids

@@ -15,8 +15,26 @@ import numpy as np
 from connectome_runtime.errors import InputError
 
 MAX_BYTES = 200_000_000
-ID_COLUMNS = ("participant_id", "id", "subject_id", "sub_id", "participant", "subject", "scan")
-PERSON_COLUMNS = ("person", "person_id", "participant_id", "subject_id", "participant", "subject")
+ID_COLUMNS = (
+    "participant_id",
+    "id",
+    "subject_id",
+    "sub_id",
+    "participant",
+    "subject",
+    "patient_id",
+    "scan",
+)
+PERSON_COLUMNS = (
+    "person",
+    "person_id",
+    "participant_id",
+    "subject_id",
+    "participant",
+    "subject",
+    "sub_id",
+    "patient_id",
+)
 GROUP_COLUMNS = ("group", "diagnosis", "label", "dx", "dx_group", "class")
 MISSING = frozenset({"", "n/a", "na", "nan", "#n/a", "null"})
 
@@ -42,7 +60,7 @@ def read_rows(path: Path) -> list[Row]:
         lines = [line.strip().replace("\t", " ") for line in lines]
     reader = csv.reader([*lines, "\n"], delimiter=delimiter, skipinitialspace=True)
     try:
-        rows = [Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        rows = [Row(reader.line_num, list(map(str.strip, cells))) for cells in reader]
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: {error}; check the quotes") from error
     if rows[-1].cells:  # it has swallowed the added empty line, and perhaps many rows
@@ -81,8 +99,11 @@ def parse_numbers(cells: Sequence[str], where: Callable[[int], str]) -> np.ndarr
 
 def is_number(cell: str) -> bool:
     """Whether a cell holds a number, with either decimal mark."""
-    readings = (_number(cell, ".", ","), _number(cell, ",", "."))
-    return any(number is not None and not math.isnan(number) for number in readings)
+    try:
+        return not math.isnan(float(cell))
+    except ValueError:
+        readings = (_number(cell, ".", ","), _number(cell, ",", "."))
+        return any(number is not None and not math.isnan(number) for number in readings)
 
 
 @dataclass(frozen=True)

@@ -22,10 +22,15 @@ _RIGHT = re.compile(r"(^|[\W_])(r|rh|right)([\W_]|$)", re.IGNORECASE)
 _MAX_LABELS = 130
 
 
-def matrix(values: np.ndarray, *, log: bool = True, unit: str = "") -> Markup:
-    """A matrix with its colour bar. NaN is grey; with negative values the scale is linear."""
+def matrix(
+    values: np.ndarray, *, log: bool = True, unit: str = "", top: float | None = None
+) -> Markup:
+    """A matrix with its colour bar. NaN is grey; with negative values the scale is linear.
+
+    `top` fixes the end of the scale, so that several pictures can share it.
+    """
     known = values[np.isfinite(values)]
-    top = float(np.abs(known).max(initial=0)) or 1.0
+    top = top or float(np.abs(known).max(initial=0)) or 1.0
     if (known < 0).any():
         colours, shares, ticks = _DIVERGING, (values / top + 1) / 2, (-top, 0.0, top)
     elif log:
@@ -59,13 +64,13 @@ def chord(
     parts = ['<circle r="213" fill="none" stroke="#d8dde3" stroke-width="5"/>']
     parts.append(f'<g fill="none" stroke="{colour}">')
     for edge in drawn:
-        i, j, share = first[edge], second[edge], sizes[edge] / sizes[drawn[-1]]
+        i, j, share = first[edge], second[edge], math.sqrt(sizes[edge] / sizes[drawn[-1]])
         # Neighbours are joined near the rim and distant regions through the centre.
-        bend = 0.45 * (1 - math.hypot(x[i] - x[j], y[i] - y[j]) / 420) ** 2
+        bend = 0.38 * (1 - math.hypot(x[i] - x[j], y[i] - y[j]) / 420) ** 2
         parts.append(
             f'<path d="M{x[i]:.1f} {y[i]:.1f}Q{bend * (x[i] + x[j]):.1f} {bend * (y[i] + y[j]):.1f}'
-            f' {x[j]:.1f} {y[j]:.1f}" stroke-width="{0.5 + 2.2 * share:.1f}"'
-            f' opacity="{0.3 + 0.45 * share:.2f}"><title>{escape(names[i])} \N{EN DASH}'
+            f' {x[j]:.1f} {y[j]:.1f}" stroke-width="{0.7 + 2 * share**2:.1f}"'
+            f' opacity="{0.3 + 0.5 * share:.2f}"><title>{escape(names[i])} \N{EN DASH}'
             f" {escape(names[j])}: {_short(weights[i, j])}</title></path>"
         )
     parts.append("</g>")

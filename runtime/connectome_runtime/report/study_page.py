@@ -60,7 +60,8 @@ def render_study(study: Study) -> str:
             (kind, r.people, r.scans, r.common.sum(), r.mean_icc, r.identified)
             for kind, r in study.reliability.items()
         ],
-        icc=retest and figures.matrix(to_matrix(np.maximum(retest.icc, 0)), log=False, unit="ICC"),
+        icc=retest
+        and figures.matrix(to_matrix(np.maximum(retest.icc, 0)), log=False, unit="ICC", top=1),
     )
 
 
