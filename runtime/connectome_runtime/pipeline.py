@@ -13,8 +13,10 @@ from connectome_runtime import provenance
 from connectome_runtime.errors import InputError
 from connectome_runtime.findings import Finding
 from connectome_runtime.imaging.atlas import aal90
-from connectome_runtime.imaging.measure import Settings, measure, with_atlas
+from connectome_runtime.imaging.measure import Settings, measure
 from connectome_runtime.imaging.measurement import Measurement
+from connectome_runtime.imaging.regions import parcellate
+from connectome_runtime.imaging.tracking import track
 from connectome_runtime.inference import diffuser
 from connectome_runtime.inference.bundle import Bundle
 from connectome_runtime.inference.devices import choose
@@ -47,7 +49,8 @@ class Pipeline:
         self.bundle = Bundle.load(bundle)
         self.bundle["diffuser"]  # refuses a bundle that has none
         self.backend = choose(device, self.bundle, fp16=fp16)
-        self._gtg = GraphTreeGen(self.bundle, self.backend.runner)
+        self._gtg = GraphTreeGen.load(self.bundle, self.backend.runner)
+        self._gtg.check_reviews(len(aal90().names))
 
     def run(
         self,
@@ -153,8 +156,12 @@ class Pipeline:
     ) -> Direct:
         if own is None:
             return Direct(measurement, aal90(), verdict.missing)
-        settings = Settings(seed=options.seed, keep_streamlines=options.streamlines)
-        again = with_atlas(measurement, own.atlas, scan.grid, settings, self.backend.voxels)
+        known, device = (measurement.tissue, measurement.warp, own.atlas), self.backend.voxels
+        again = replace(
+            measurement,
+            regions=parcellate(*known, scan.grid, device),
+            tracts=track(*known, Settings().seeds, options.seed, options.streamlines, device),
+        )
         return Direct(again, own.atlas, missing_regions(again), own.values)
 
     def _generate(
@@ -177,6 +184,7 @@ class Pipeline:
             classes=generated.probabilities,
             reconstructed=blank_missing(review.reconstructed, missing),
             embedding=np.where(missing[:, None], np.nan, review.embedding),
+            region_scores=np.where(missing, np.nan, review.scores),
             unusual_regions=[aal90().names[index] for index in review.unusual],
         )
 

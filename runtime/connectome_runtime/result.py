@@ -39,7 +39,8 @@ class Result:
     measured: np.ndarray | None = None  # None for a lone FA map, too
     reconstructed: np.ndarray | None = None
     embedding: np.ndarray | None = None  # [90, 16]
-    unusual_regions: list[str] = field(default_factory=list)  # those that GTG rebuilds badly
+    region_scores: np.ndarray | None = None  # [90], how badly GTG rebuilds each region
+    unusual_regions: list[str] = field(default_factory=list)  # too badly for a healthy brain
     samples: np.ndarray | None = None  # [n, 90, 90]
     spread: np.ndarray | None = None  # the standard deviation of log(1 + weight)
     classes: dict[str, float] | None = None  # if the bundle was trained with diagnoses
@@ -75,8 +76,12 @@ class Result:
             **self.provenance,
             "seconds": {stage: round(value, 4) for stage, value in self.seconds.items()},
         }
-        if self.reconstructed is not None:
+        if self.region_scores is not None:
             record["unusual_regions"] = self.unusual_regions
+            record["region_scores"] = {
+                name: None if np.isnan(score) else round(score, 3)
+                for name, score in zip(aal90().names, self.region_scores.tolist(), strict=True)
+            }
         if self.classes:
             record["classes"] = self.classes
         if self.direct and self.direct.values is not None:

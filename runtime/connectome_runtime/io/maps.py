@@ -96,7 +96,7 @@ def read_v1(image: Image, frame: np.ndarray) -> np.ndarray:
 def _has_diagonal(typical: np.ndarray, order: str) -> bool:
     """Whether the large, positive components are where an order has xx, yy and zz."""
     diagonal = np.array([name[0] == name[1] for name in ORDERS[order][0].split()])
-    return bool(typical[diagonal].min() > 2 * np.abs(typical[~diagonal]).max())
+    return bool(typical[diagonal].min() > 1.5 * np.abs(typical[~diagonal]).max())
 
 
 def _unlike_fa(values: np.ndarray) -> str | None:

@@ -32,7 +32,9 @@ def read_record(path: Path) -> Record:
     path = Path(path) / RECORD if Path(path).is_dir() else Path(path)
     try:
         record = json.loads(path.read_text(encoding="utf-8-sig"))
-        is_newer, _ = record["format_version"] > FORMAT_VERSION, record["qc"]["status"]
+        is_newer = record["format_version"] > FORMAT_VERSION
+        if not is_newer and record["qc"]["status"] not in ("pass", "warn", "fail"):
+            raise ValueError("unknown status")
     except (ValueError, KeyError, TypeError) as error:
         raise Refusal(path, "this is not a record of connectome-run", "move it away") from error
     if is_newer:

@@ -7,7 +7,7 @@ import numpy as np
 from connectome_runtime.findings import Finding, Severity
 from connectome_runtime.imaging.device import Device
 from connectome_runtime.imaging.measurement import Measurement
-from connectome_runtime.imaging.registration import affine_fit
+from connectome_runtime.imaging.registration import register
 from connectome_runtime.scan import Grid
 
 SURE_FIT = 0.53  # no turned head has fitted this well, so above it none is tried
@@ -29,7 +29,8 @@ def check_posture(measurement: Measurement, device: Device) -> list[Finding]:
     fits = {}
     for name, turn in TURNS.items():
         affine = np.vstack([turn @ tissue.grid.affine[:3], [0, 0, 0, 1]])
-        fits[name] = affine_fit(replace(tissue, grid=Grid(tissue.grid.shape, affine)), device)
+        turned = replace(tissue, grid=Grid(tissue.grid.shape, affine))
+        fits[name] = register(turned, device).affine_fit
     best = max(fits, key=fits.__getitem__)
     if fits[best] < fit + CLEAR_GAIN:
         return []
