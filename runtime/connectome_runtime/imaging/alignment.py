@@ -7,6 +7,7 @@ image gradient is that of the fixed image and is computed once.
 import numpy as np
 from numpy import float32, uint64
 
+from connectome_runtime.imaging.chance import uniform_at
 from connectome_runtime.imaging.device import Array, Device, add_to, kernel, lanes, rows
 from connectome_runtime.imaging.sampling import (
     apply,
@@ -73,14 +74,13 @@ def brightest(image: np.ndarray) -> float:
 
 
 class Aligner:
-    """Aligns volumes to one smooth fixed image, judged at up to `samples` voxels of `region`."""
+    """Aligns volumes to one fixed image, judged at about `samples` voxels of `region`."""
 
     def __init__(
         self, fixed: np.ndarray, grid: Grid, region: np.ndarray, samples: int, device: Device
     ) -> None:
         chosen = np.flatnonzero(region)
-        if len(chosen) > samples:
-            chosen = np.sort(np.random.default_rng(0).choice(chosen, samples, replace=False))
+        chosen = chosen[uniform_at(chosen) < samples / len(chosen)]
         voxels = np.array(np.unravel_index(chosen, grid.shape))
         level = np.clip(fixed * np.float32((BINS - 1) / brightest(fixed)), 0, BINS - 1)
         points = apply(grid.affine, voxels)
@@ -98,7 +98,7 @@ class Aligner:
 
     def align(
         self, volumes: Array, grid: Grid, channels: np.ndarray, tops: np.ndarray,
-        start: np.ndarray, freedoms: np.ndarray, iterations: int, tolerance: float = 0.02,
+        start: np.ndarray, freedoms: np.ndarray, iterations: int, tolerance: float = 0.05,
     ) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
         """Maps [n, 4, 4] from fixed mm to the mm of `volumes[channels]`, and their information.
 
@@ -106,21 +106,23 @@ class Aligner:
         """
         found, information = start.copy(), np.zeros(len(start))
         velocity, active = np.zeros((len(start), len(freedoms))), np.arange(len(start))
-        to_voxels = np.linalg.inv(grid.affine)
+        to_voxels, gain = np.linalg.inv(grid.affine), np.ones((len(start), 1))
         for _ in range(iterations):
+            if not len(active):
+                break
             scores, information[active] = self._scores(
                 volumes, channels[active], to_voxels @ found[active], tops[active]
             )
             step = self._step(scores, freedoms)
-            # Steps fall short where the images differ, so those that agree gather speed.
-            agree = np.sum(step * velocity[active], axis=1, keepdims=True) > 0
-            velocity[active] = step + 0.7 * agree * velocity[active]
+            # Steps fall short where the images differ, so those that agree gather speed. A
+            # reversal means that the optimum was passed, and later steps are shorter.
+            agree = np.sum(step * velocity[active], axis=1, keepdims=True) >= 0
+            gain[active] *= np.where(agree, 1, 0.5)
+            velocity[active] = gain[active] * step + 0.7 * agree * velocity[active]
             change = np.tile(np.eye(4), (len(active), 1, 1))
             change[:, :3] += (velocity[active] @ freedoms).reshape(-1, 3, 4) @ self.lever
             found[active] = found[active] @ np.linalg.inv(change)
             active = active[np.abs(velocity[active]).max(axis=1) > tolerance]
-            if not len(active):
-                break
         return found, information
 
     def _scores(

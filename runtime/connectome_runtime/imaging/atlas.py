@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
+from connectome_runtime.imaging.chance import uniform_at
 from connectome_runtime.imaging.sampling import apply
 from connectome_runtime.io.nifti import read_volume
 from connectome_runtime.scan import Grid
 
 FOLDER = Path(__file__).parents[1] / "assets" / "atlas"
+PROBES_A_REGION = 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +33,7 @@ class Atlas:
         """Points [3, n] in mm spread through the regions, and the index of each one's region."""
         voxels = np.flatnonzero(self.labels > 0)
         regions = self.labels.ravel()[voxels].astype(np.intp) - 1
-        stride = np.maximum(np.bincount(regions) // 500, 1)
-        chosen = np.random.default_rng(0).random(len(voxels), np.float32) * stride[regions] < 1
+        chosen = uniform_at(voxels) * np.bincount(regions)[regions] < PROBES_A_REGION
         indices = np.array(np.unravel_index(voxels[chosen], self.grid.shape))
         return apply(self.grid.affine, indices), regions[chosen]
 

@@ -23,6 +23,7 @@ from connectome_runtime.imaging.sampling import (
 from connectome_runtime.scan import Grid
 
 WINDOW_RADIUS = 2
+ELASTIC = float32(0.15)  # how fast the fields even out in an iteration; unstable past 1/6
 FLAT = float32(7.6e-12)  # a window whose two variances multiply to less has nothing to match
 
 
@@ -33,7 +34,6 @@ class Level:
     iterations: int
     step: float  # the furthest that an image moves in one iteration, in this level's voxels
     fluid: float  # the width of the Gaussian that spreads the forces, likewise
-    elastic: float  # how fast the fields themselves even out; at most 1/6
 
 
 @routine
@@ -53,7 +53,7 @@ def _neighbours(values: Array, n: Any, plane: int, width: int) -> Any:
 @kernel
 def _advance(
     first: int, last: int, fields: Array, flow: Array, peaks: Array, free: Array, width: int,
-    step: float, elastic: float, moved: Array,
+    step: float, moved: Array,
 ) -> None:  # fmt: skip
     """Compose the fields with a small flow, to first order. The grid's faces do not move."""
     plane = len(free)
@@ -70,7 +70,7 @@ def _advance(
                 n = start + uint64(lane)
                 a, b, c, around = _neighbours(field, n, plane, width)
                 change = gain * (push[n] + float32(0.5) * (a * u[n] + b * v[n] + c * w[n]))
-                change += float32(elastic) * (around - float32(6) * field[n])
+                change += ELASTIC * (around - float32(6) * field[n])
                 result[n] = free[uint64(lane)] * (field[n] + change)
 
 
@@ -178,9 +178,7 @@ def deform(
         flow = spread(forces.reshape(start.shape)).reshape(fields.shape)
         peaks = device.put(np.zeros((2, depth), np.float32))
         device.launch(_peaks, depth, flow.reshape(6, depth, height * width), peaks)
-        device.launch(
-            _advance, inner_rows, fields, flow, peaks, free, width, level.step, level.elastic, moved
-        )
+        device.launch(_advance, inner_rows, fields, flow, peaks, free, width, level.step, moved)
         fields, moved = moved, fields
     return device.get(fields).reshape(start.shape)
 

@@ -12,7 +12,7 @@ from connectome_runtime.scan import Grid
 NECK_MM = 6.0  # the eyes and scalp hang on by bridges thinner than twice this
 COARSE_MM = 4.0
 BIAS_SIGMA_MM = 8.0
-TISSUE_SHARE = 0.6  # of the brightness of the brain nearby
+TISSUE_SHARE = 0.55  # of the brightness of the brain nearby
 
 
 def brain_mask(
@@ -32,7 +32,7 @@ def brain_mask(
     cutoff = np.minimum(cutoff, weighted.max() * 2)
     tissue = weighted[part] > resample(cutoff, coarse, cropped(grid, part), device)
     majority = device.get(box(1, device)(device.put(bright[part].astype(np.float32)))) > 0.5
-    found = filled(majority) | _main_body(tissue, grid.spacing, device)
+    found = filled(majority) | _main_body(filled(tissue), grid.spacing, device)
     mask = np.zeros(grid.shape, bool)
     mask[part] = filled(_main_body(found, grid.spacing, device))
     return require_brain(mask)
@@ -91,5 +91,5 @@ def _tissue_cutoff(
             np.stack([image * tissue, tissue]), BIAS_SIGMA_MM / coarse.spacing, device
         )
         cutoff = np.where(weight > 0.05, TISSUE_SHARE * total / np.maximum(weight, 0.05), np.inf)
-        tissue = _main_body(image > cutoff, coarse.spacing, device)
+        tissue = _main_body(filled(image > cutoff), coarse.spacing, device)
     return cutoff + floor, coarse

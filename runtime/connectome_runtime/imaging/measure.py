@@ -62,6 +62,24 @@ def measure(
     return Measurement(tissue, acquisition, warp, regions, tracts, borrows)
 
 
+def with_atlas(
+    measurement: Measurement,
+    atlas: Atlas,
+    field_of_view: Grid,
+    settings: Settings,
+    device: Device = CPU,
+) -> Measurement:
+    """The same tissue and warp, measured between the regions of another atlas."""
+    tissue, warp = measurement.tissue, measurement.warp
+    return replace(
+        measurement,
+        regions=parcellate(tissue, warp, atlas, field_of_view, device),
+        tracts=track(
+            tissue, warp, atlas, settings.seeds, settings.seed, settings.keep_streamlines, device
+        ),
+    )
+
+
 def with_population_directions(
     tissue: Tissue, warp: Warp, population: Population | None, device: Device = CPU
 ) -> Tissue:

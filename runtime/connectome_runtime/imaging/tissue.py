@@ -73,6 +73,8 @@ def _from_map(scan: Scan, content: TensorMap | FaMap, device: Device) -> Tissue:
     if mask is None:
         support = content.tensors.any(axis=-1) if isinstance(content, TensorMap) else content.fa > 0
         mask = filled(largest_part(support))
+        if isinstance(content, FaMap) and not _has_noisy_rim(content.fa, mask, device):
+            mask = dilate(mask, 1, device=device)
     box, grid = _crop(mask, scan.grid)
     if isinstance(content, TensorMap):
         return from_tensors(grid, box, mask[box], content.tensors[box], device)
@@ -88,6 +90,13 @@ def from_tensors(
 ) -> Tissue:
     fa = fractional_anisotropy(tensors) * _inner(mask, device)
     return Tissue(grid, box, mask, tensors, fa, mean_diffusivity(tensors) * mask)
+
+
+def _has_noisy_rim(fa: np.ndarray, mask: np.ndarray, device: Device) -> bool:
+    """A raw FA map is bright with noise at the brain's edge; many tools strip that layer off."""
+    inner = _inner(mask, device)
+    rim, beneath = fa[mask & ~inner], fa[inner & ~_inner(inner, device)]
+    return not len(beneath) or rim.mean() > 1.2 * beneath.mean()
 
 
 def _inner(mask: np.ndarray, device: Device) -> np.ndarray:

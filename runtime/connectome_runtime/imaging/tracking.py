@@ -7,6 +7,7 @@ ends belongs to the nearest region within 4 mm.
 import numpy as np
 
 from connectome_runtime.imaging.atlas import Atlas
+from connectome_runtime.imaging.chance import uniform_at
 from connectome_runtime.imaging.device import CPU, Array, Device, kernel, lanes, rows
 from connectome_runtime.imaging.measurement import Tissue, Tracts, Warp
 from connectome_runtime.imaging.regions import atlas_voxel, route
@@ -16,6 +17,7 @@ from connectome_runtime.imaging.streamlines import FA_LIMIT, MAX_STEPS, Tracker
 MIN_STEPS = 10
 REACH_MM = 3.6  # to a region's edge, which is about 4 mm to the centre of its nearest voxel
 SEEDS_A_ROW = 256
+EVEN_STEPS = np.float32(1.2207441) ** np.array([[-1], [-2], [-3]], np.float32)  # fill a cube evenly
 
 
 @kernel
@@ -49,10 +51,10 @@ def track(
 ) -> Tracts:  # fmt: skip
     count, grid = len(atlas.names), tissue.grid
     white = np.flatnonzero(tissue.fa > FA_LIMIT)
-    if not len(white):
+    starts = _seed_points(tissue, white, seeds, seed) if len(white) else white
+    if not starts.size:
         return Tracts(*np.zeros((3, count, count)), [] if keep_streamlines else None)
-    starts = _seed_points(white, grid.shape, seeds, seed)
-    tracker = Tracker(tissue, device)
+    tracker, seeds = Tracker(tissue, device), starts.shape[1]
     ends, regions = tracker.ends(starts), device.empty((2, seeds), np.int16)
     device.launch(
         _assign, -(-seeds // SEEDS_A_ROW), ends, *route(grid, warp, atlas, device),
@@ -76,12 +78,17 @@ def track(
     )
 
 
-def _seed_points(voxels: np.ndarray, shape: tuple[int, ...], count: int, seed: int) -> np.ndarray:
-    """Points [3, count] shared evenly among the voxels, in storage order, which suits the cache."""
-    rng = np.random.default_rng(seed)
-    chosen = ((np.arange(count) + rng.random()) * (len(voxels) / count)).astype(np.intp)
-    corners = np.array(np.unravel_index(voxels, shape), np.float32) - np.float32(0.5)
-    return corners.take(chosen, axis=1, mode="clip") + rng.random((3, count), np.float32)
+def _seed_points(tissue: Tissue, white: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """About `count` points [3, n], shared evenly among the voxels `white` and spread within each."""
+    voxels = np.array(np.unravel_index(white, tissue.grid.shape))
+    i, j, k = voxels + np.array([[along.start] for along in tissue.box])
+    keys = 4 * (i << 20 | j << 10 | k) + np.arange(4)[:, None]
+    luck = uniform_at(keys, seed)
+    shares = (count / len(white) + luck[3]).astype(np.intp)
+    ranks = np.arange(shares.sum()) - np.repeat(np.cumsum(shares) - shares, shares)
+    within = np.repeat(luck[:3], shares, axis=1) + ranks.astype(np.float32) * EVEN_STEPS
+    corners = np.repeat(voxels.astype(np.float32) - np.float32(0.5), shares, axis=1)
+    return corners + (within - np.floor(within))
 
 
 def _search_offsets(warp: Warp, atlas: Atlas) -> np.ndarray:
