@@ -4,7 +4,7 @@ Each node measure equals networkx's function of that name with `weight="weight"`
 would raise, as on a disconnected graph, every node gets 1 / N.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -15,29 +15,45 @@ from threadpoolctl import threadpool_limits
 from connectome_runtime.errors import InputError
 from connectome_runtime.io.matrices import as_graphs
 
+Scores = dict[str, np.ndarray]
+
 CHUNK_VALUES = 1 << 17
 ITERATIONS, TOLERANCE = 100, 1e-6
 
 
-def score(predicted: np.ndarray, true: np.ndarray) -> dict[str, np.ndarray]:
+def score(predicted: np.ndarray, true: np.ndarray) -> Scores:
     """Each metric for each pair of graphs. One predicted matrix may stand for all."""
-    predicted, true = as_graphs(predicted, "the result"), as_graphs(true, "the truth")
-    if predicted.shape[1] != true.shape[1] or len(predicted) not in (1, len(true)):
-        raise InputError(
-            f"cannot score matrices of shape {list(predicted.shape)} against {list(true.shape)}"
-        )
-    constant = _describe(predicted) if len(predicted) == 1 else None
+    return score_each({"": predicted}, true)[""]
+
+
+def score_each(predictions: Mapping[str, np.ndarray], true: np.ndarray) -> dict[str, Scores]:
+    """As `score`, for several predictions of one truth, which is then measured only once."""
+    true = as_graphs(true, "the truth")
+    stacks = {name: as_graphs(graphs, "the result") for name, graphs in predictions.items()}
+    for stack in stacks.values():
+        if stack.shape[1] != true.shape[1] or len(stack) not in (1, len(true)):
+            raise InputError(
+                f"cannot score matrices of shape {list(stack.shape)} against {list(true.shape)}"
+            )
+    constants = {name: _describe(stack) for name, stack in stacks.items() if len(stack) == 1}
     step = max(1, CHUNK_VALUES // true[0].size)
 
-    def chunk(start: int) -> dict[str, np.ndarray]:
-        ours = constant or _describe(predicted[start : start + step])
-        return _compare(ours, _describe(true[start : start + step]))
+    def score_chunk(start: int) -> dict[str, Scores]:
+        chunk = slice(start, start + step)
+        truth = _describe(true[chunk])
+        return {
+            name: _compare(constants.get(name) or _describe(stack[chunk]), truth)
+            for name, stack in stacks.items()
+        }
 
     starts = range(0, len(true), step)
     threads = min(numba.config.NUMBA_NUM_THREADS, len(starts))
     with threadpool_limits(1 if threads > 1 else None, "blas"), ThreadPoolExecutor(threads) as pool:
-        parts = list(pool.map(chunk, starts))
-    return {name: np.concatenate([part[name] for part in parts]) for name in METRICS}
+        parts = list(pool.map(score_chunk, starts))
+    return {
+        name: {metric: np.concatenate([part[name][metric] for part in parts]) for metric in METRICS}
+        for name in stacks
+    }
 
 
 def degree_centrality(graphs: np.ndarray) -> np.ndarray:
@@ -117,11 +133,13 @@ METRICS = ("mae", *NODE_MEASURES, "fro")
 def _describe(graphs: np.ndarray) -> dict[str, np.ndarray]:
     graphs = graphs.astype(float)
     with np.errstate(all="ignore"):  # what is not finite is replaced
-        return {name: measure(graphs) for name, measure in NODE_MEASURES.items()} | {"": graphs}
+        return {name: measure(graphs) for name, measure in NODE_MEASURES.items()} | {
+            "graphs": graphs
+        }
 
 
 def _compare(ours: dict[str, np.ndarray], true: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    error = ours[""] - true[""]
+    error = ours["graphs"] - true["graphs"]
     return {
         "mae": np.abs(error).sum(axis=(1, 2)) / (error[0].size - len(error[0])),
         **{name: np.abs(ours[name] - true[name]).mean(axis=1) for name in NODE_MEASURES},

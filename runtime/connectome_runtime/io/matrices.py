@@ -5,7 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -25,20 +25,38 @@ TOLERANCE = 1e-4  # of the largest weight: the asymmetry that is put down to rou
 @dataclass(frozen=True, eq=False)
 class Matrices:
     weights: np.ndarray  # [n, N, N], symmetric, with a zero diagonal
-    regions: tuple[str, ...] | None = None
+    regions: Sequence[str] | None = None
+    stacked: bool = True  # if not, the file held one matrix with no first axis
 
-    def in_order(self, regions: Sequence[str] | None, name: object) -> "Matrices":
+    def in_order(
+        self, regions: Sequence[str] | None, name: object, strict: bool = True
+    ) -> "Matrices":
         """Rearranged to `regions`, if both sides name the same regions."""
-        if not (regions and self.regions) or tuple(regions) == self.regions:
+        order = self.order_of(regions, name, strict)
+        if isinstance(order, slice):
             return self
-        place = {region: index for index, region in enumerate(self.regions)}
-        unknown = [region for region in regions if region not in place]
-        if not unknown and len(regions) == len(place):
-            order = [place[region] for region in regions]
-            return Matrices(self.weights[:, order][:, :, order], tuple(regions))
-        if unknown and len(unknown) < len(regions) == len(place):
-            raise InputError(f"{name} has no region {unknown[0]!r}; it is of another atlas")
-        return self
+        return replace(self, weights=self.weights[:, order][:, :, order], regions=regions)
+
+    def order_of(
+        self, regions: Sequence[str] | None, name: object, strict: bool = True
+    ) -> list[int] | slice:
+        """Where each of `regions` is here, or a whole slice if nothing needs to move.
+
+        Names that differ are taken for other spellings, as long as those that agree are in the
+        same places. If they are not, that is an error, or without `strict` another atlas.
+        """
+        if not (regions and self.regions) or len(regions) != len(self.regions):
+            return slice(None)
+        place = {region.casefold(): index for index, region in enumerate(self.regions)}
+        order = [place.get(region.casefold(), -1) for region in regions]
+        if len(place) < len(order) or all(at in (-1, index) for index, at in enumerate(order)):
+            return slice(None)
+        if -1 in order and strict:
+            raise InputError(
+                f"{name} has its regions in another order, and none called"
+                f" {regions[order.index(-1)]!r}; correct the name, or use the same atlas"
+            )
+        return slice(None) if -1 in order else order
 
 
 def read_matrices(path: Path | str, key: str | None = None, missing: bool = False) -> Matrices:
@@ -47,10 +65,8 @@ def read_matrices(path: Path | str, key: str | None = None, missing: bool = Fals
     `key` names an array of a .npz or .mat file, or an edge attribute of GraphML, where there are
     several. It may also follow the path: `matrices.npz:sc`.
     """
-    path = Path(path)
-    if ":" in path.name and not path.exists():
-        name, key = path.name.rsplit(":", 1)
-        path = path.with_name(name)
+    path, named = split_key(Path(path))
+    key = named or key
     if not path.is_file():
         raise InputError(f"{path} is not a file")
     suffix = path.suffix.lower()
@@ -64,11 +80,18 @@ def read_matrices(path: Path | str, key: str | None = None, missing: bool = Fals
         raise InputError(f"{path}: matrices are read from {', '.join(SUFFIXES)} files")
     if regions and len(set(regions)) < len(regions):
         regions = None  # names that repeat, such as the hemispheres', cannot tell regions apart
-    return Matrices(as_graphs(array, path, missing), regions)
+    return Matrices(as_graphs(array, path, missing), regions, array.ndim == 3)
+
+
+def split_key(path: Path) -> tuple[Path, str | None]:
+    """The file and the array that `matrices.npz:sc` names."""
+    name, _, key = path.name.rpartition(":")
+    return (path.with_name(name), key) if name and not path.exists() else (path, None)
 
 
 def read_all(paths: Sequence[Path | str]) -> tuple[Matrices, list[str]]:
-    """The matrices of several files as one stack, and a name for each."""
+    """The matrices of several files or folders as one stack, and a name for each."""
+    paths = [file for path in paths for file in _files_in(Path(path))]
     parts = [read_matrices(path) for path in paths]
     regions = next((part.regions for part in parts if part.regions), None)
     stacks, names = [], []
@@ -78,7 +101,7 @@ def read_all(paths: Sequence[Path | str]) -> tuple[Matrices, list[str]]:
             raise InputError(f"{path} has {nodes} regions, but {paths[0]} has {expected}")
         stacks.append(part.in_order(regions, path).weights)
         names += [f"{path}[{index}]" for index in range(count)] if count > 1 else [str(path)]
-    return Matrices(np.concatenate(stacks) if stacks[1:] else stacks[0], regions), names
+    return Matrices(np.concatenate(stacks), regions) if stacks[1:] else parts[0], names
 
 
 def as_graphs(array: np.ndarray, name: object = "the input", missing: bool = False) -> np.ndarray:
@@ -134,6 +157,15 @@ def write_matrices(path: Path, weights: np.ndarray, regions: Sequence[str] | Non
         else:
             delimiter = "," if suffix == ".csv" else "\t"
             file.write(format_matrix(matrix, delimiter, regions).encode())
+
+
+def _files_in(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    files = [f for f in path.iterdir() if f.suffix.lower() in SUFFIXES and f.name[0] != "."]
+    if not files:
+        raise InputError(f"{path} holds no matrix files ({', '.join(SUFFIXES)})")
+    return sorted(files)
 
 
 def _repaired(graph: np.ndarray, where: object, missing: bool) -> np.ndarray:
