@@ -122,8 +122,8 @@ def interval_rows(drawn):
 
 def step_rows(models, tests, drawn):
     yield (
-        "None: the first estimate",
-        *(f"{skill([p.first_estimate for p in drawn[case]], tests[case]):.3f}" for case in SCANNED),
+        "None: a latent of zeros",
+        *(f"{skill([p.undiffused for p in drawn[case]], tests[case]):.3f}" for case in SCANNED),
     )
     for steps in STEP_CHOICES:
         found = {
@@ -159,7 +159,7 @@ def main(work, ablate):
 
     people = [e.person for e in tests["full"]]
     repeated = {person for person in people if people.count(person) > 1}
-    theirs = {case: [e for e in tests[case] if e.person in repeated] for case in SCANNED}
+    theirs = {case: [e for e in tests[case] if e.person in repeated] for case in ("full", "poor")}
     training = without(cohort.examples, repeated)
     model = fit_model(training, PRESETS["edge"], run=run, stage="retest")
     columns = ("Nearest scan is the same person's", "Edge ICC")
@@ -169,7 +169,7 @@ def main(work, ablate):
         return [f"{skill([p.mean for p in predict(model, t)], t):.3f}" for t in theirs.values()]
 
     if ablate:
-        columns = (*SCANNED.values(), "Simulated disease, balanced accuracy")
+        columns = (*map(SCANNED.get, theirs), "Simulated disease, balanced accuracy")
         table(("Ablation", *columns), ablations.rows(cohort.examples, repeated, skills, run))
 
 

@@ -2,15 +2,25 @@
 
 from pathlib import Path
 
+import click
 import numpy as np
 
+from connectome_runtime.analysis.edges import to_matrix
+from connectome_runtime.cli.command import Command
+from connectome_runtime.imaging.atlas import aal90
+from connectome_runtime.inference.bundle import SHIPPED
 from connectome_runtime.io.scans import file_hash
 from connectome_runtime.io.tables import read_table
 from connectome_runtime.options import Options
+from connectome_training.checkpoint import Checkpoint
 from connectome_training.data.cohort import Cohort, build
 from connectome_training.data.sources import Source
 from connectome_training.diffuser.config import PRESETS
+from connectome_training.diffuser.evaluate import predict
+from connectome_training.diffuser.model import ConnectomeDiffuser
 from connectome_training.diffuser.train import Trained, train
+from connectome_training.gtg import train as gtg
+from connectome_training.gtg.data import Graphs
 from connectome_training.run import Run, fingerprint
 
 WORK = Path("build", "shipped")
@@ -46,6 +56,39 @@ def train_diffuser(folder: Path, work: Path) -> tuple[Cohort, Trained, Run]:
     return cohort, train(cohort, PRESETS["edge"], folds(folder), run=run), run
 
 
+def train_gtg(cohort: Cohort, diffuser: Checkpoint, run: Run) -> Checkpoint:
+    """On what it will be given: the diffuser's connectomes, here of whole and undamaged brains."""
+    healthy = [e for e in cohort.examples if not e.lesion and np.isfinite(e.target).all()]
+    found = predict(ConnectomeDiffuser.restore(diffuser), healthy, steps=10)
+    weights = to_matrix(np.expm1([prediction.mean for prediction in found]))
+    graphs = Graphs.of(weights, people=[e.person for e in healthy], regions=aal90().names)
+    return gtg.train(graphs, run=run, name="gtg ")
+
+
 def _manifest(folder: Path) -> list[tuple[str, ...]]:
     table = read_table(folder / "manifest.tsv")
     return list(zip(*map(table.text, ("scan", "person", "use")), strict=True))
+
+
+@click.command(cls=Command)
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--work", type=click.Path(path_type=Path), default=WORK, show_default=True)
+@click.option("-o", "--output", type=click.Path(path_type=Path), help="Default: in the package.")
+def main(folder: Path, work: Path, output: Path | None) -> None:
+    """Train both models on the scans in FOLDER's manifest.tsv, and export them."""
+    from connectome_export.bundling import export, read_recipes
+
+    cohort, trained, run = train_diffuser(folder, work)
+    checkpoints = {
+        work / "diffuser.pt": trained.checkpoint,
+        work / "gtg.pt": train_gtg(cohort, trained.checkpoint, run),
+    }
+    for path, checkpoint in checkpoints.items():
+        checkpoint.save(path)
+    bundle = export(read_recipes(checkpoints), output or SHIPPED).bundle
+    megabytes = sum(path.stat().st_size for path in bundle.folder.iterdir()) / 1e6
+    click.echo(f"Wrote {bundle.folder} ({megabytes:.1f} MB)")
+
+
+if __name__ == "__main__":
+    main()

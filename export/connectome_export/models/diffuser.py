@@ -46,7 +46,7 @@ def _denoiser(model: ConnectomeDiffuser, *inputs: Tensor) -> Tensor:
 
 
 def _decoder(model: ConnectomeDiffuser, latent: Tensor, edges: Tensor) -> tuple[Tensor, ...]:
-    return model.decoder(latent, edges)
+    return model.decode(latent, edges)
 
 
 def _classifier(model: ConnectomeDiffuser, edges: Tensor, features: Tensor) -> Tensor:

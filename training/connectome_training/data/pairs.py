@@ -24,8 +24,8 @@ from connectome_runtime.simulation.scanner import Protocol, acquire, hurried
 from connectome_training.data.example import FIBRES, Example
 from connectome_training.data.population import average, field_of, template_grid
 
-DENSE_SEEDS = 300_000
-MISREGISTRATION_MM = 0.7  # along each axis; two good registrations differ by about this each
+DENSE_SEEDS = 400_000
+MISREGISTRATION_MM = 1.0  # along each axis, of the input and of the target alike
 MOST_DONORS = 4  # few enough that most examples owe nothing to the people left out of a fold
 VOLUME_MM = 7.0
 FIBRE_STEP_MM = 3.0
@@ -112,14 +112,14 @@ def example(
     found: Measurement, acquisition: str, donors: tuple[str, ...] = (), **about: Any
 ) -> Example:
     """`about` holds the fields of `Example` that a measurement cannot tell."""
-    tissue, target = found.tissue, about.pop("target") + _unseen(found)
+    tissue = found.tissue
     coarse = to_scan(found.warp, voxel_points(template_grid(VOLUME_MM)))
     return Example(
         acquisition=acquisition,
         donors=donors,
         fibres=_fibres(tissue, found.warp),
         volume=sample(tissue.fa, tissue.grid, coarse).astype(np.float16),
-        target=target.astype(np.float32),
+        target=about.pop("target").astype(np.float32),
         **model_inputs(found),
         **about,
     )

@@ -155,6 +155,18 @@ class EdgeNetwork(nn.Module):
         ]
         return self.pairs.edges(torch.stack(clues, 1))
 
+    def pooled(self, matrices: Tensor, usual: Tensor, share: float) -> Tensor:
+        """Matrices whose departure from `usual` is partly that of the edges beside each edge.
+
+        Two scans of one head agree on a bundle better than on which of its edges gets a streamline.
+        No weight passes between the sides, so damage to one side stays there.
+        """
+        kernel, scale = self._linked(usual), usual.clamp(max=3) + 0.15
+        excess = matrices - usual
+        beside = (kernel @ excess) * (scale / (kernel @ scale))
+        change = (beside + beside.mT) / 2 - excess
+        return matrices + share * change * (self.crossing + self.same_side)
+
     def _linked(self, usual: Tensor) -> Tensor:
         """How much each region is another's neighbour, going by the usual tracts on their side."""
         return _shares((usual.exp() - 1 + 1e-3).sqrt() * self.same_side)

@@ -22,7 +22,7 @@ class Prediction:
 
     example: Example
     mean: np.ndarray
-    first_estimate: np.ndarray  # before the diffusion model
+    undiffused: np.ndarray  # decoded from a latent of zeros
     usual: np.ndarray  # the training people's mean
     spread: np.ndarray | None  # before calibration
     probabilities: np.ndarray | None
@@ -63,14 +63,15 @@ def predict(
         latents = model.denoise(condition, steps, samples)
         means, variances = (
             model.edges.pairs.edges(matrices).view(len(some), samples + 1, -1).cpu().numpy()
-            for matrices in model.decoder(latents, edges.repeat_interleave(samples + 1, 0))
+            for matrices in model.decode(latents, edges.repeat_interleave(samples + 1, 0))
         )
+        undiffused = model.decode(0 * latents[: len(some)], edges)[0].cpu().numpy()
         chances = model.classify(edges, features).softmax(1) if model.config.classes else None
         predictions += [
             Prediction(
                 example,
                 np.log1p(to_weights(means[index, 0])),
-                np.log1p(to_weights(edges[index, 0].cpu().numpy())),
+                np.log1p(to_weights(undiffused[index][UPPER])),
                 usual,
                 spread(means[index, 1:], variances[index, 0]) if samples else None,
                 None if chances is None else chances[index].cpu().numpy(),

@@ -74,6 +74,11 @@ class ConnectomeDiffuser(nn.Module):
         )
         return edges, self.conditioner(matrices, features, shown, self.unet.middle.cross)
 
+    def decode(self, latent: Tensor, edges: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and variance of log(1 + weight). Training omits the pooling, or would undo it."""
+        mean, variance = self.decoder(latent, edges)
+        return self.edges.pooled(mean, self.prior[0], self.config.pooling), variance
+
     def classify(self, edges: Tensor, features: Tensor) -> Tensor:
         """Logits from the first estimate, which neither the label nor the target has touched."""
         return self.classifier(self.edges.pairs.matrices(edges[:, 0]).square() / 200, features)
