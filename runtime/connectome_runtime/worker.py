@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from connectome_runtime.errors import ConnectomeError
 from connectome_runtime.findings import Finding, Severity
-from connectome_runtime.io.refusal import Refusal
 from connectome_runtime.options import Options
 
 if TYPE_CHECKING:
@@ -27,6 +26,10 @@ T = TypeVar("T")
 
 class CrashError(ConnectomeError):
     """The work on a scan killed its process, ran out of time or met a fault in this program."""
+
+    @property
+    def finding(self) -> Finding:
+        return Finding("crashed", Severity.FAIL, str(self), "connectome-run on it shows more")
 
 
 @dataclass(frozen=True)
@@ -94,19 +97,6 @@ def guarded(function: Callable[..., T], *arguments: Any) -> T:
         raise
     except Exception as error:  # its text may quote a header, so only its kind is passed on
         raise CrashError(f"an unforeseen {type(error).__name__} stopped the work") from None
-
-
-def as_finding(error: Exception) -> Finding:
-    """An error as a result records it: without its path, which can name a patient."""
-    if isinstance(error, CrashError):
-        remedy = "try it with connectome-run, which shows more"
-        return Finding("crashed", Severity.FAIL, str(error), remedy)
-    if isinstance(error, Refusal):
-        return Finding("refused", Severity.FAIL, error.cause, error.remedy)
-    if isinstance(error, OSError):
-        cause = f"a file cannot be read or written: {error.strerror}"
-        return Finding("refused", Severity.FAIL, cause, "check permissions and free space")
-    return Finding("refused", Severity.FAIL, str(error), "check the scan")
 
 
 @lru_cache(maxsize=1)

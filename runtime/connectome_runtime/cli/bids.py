@@ -104,6 +104,8 @@ def main(
     describe_dataset(out_dir, bids_dir)
     statuses, skipped = [], 0
     with _client(scheduler) as client:
+        if client and not client.nthreads():
+            click.echo("The scheduler has no workers yet; waiting for some.", err=True)
         outcomes = process_cohort(
             scans, out_dir, engine, options, jobs=jobs, client=client, force=force
         )

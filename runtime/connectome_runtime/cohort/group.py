@@ -34,7 +34,7 @@ METRICS = {
     "snr": Metric("SNR", -1, 1),
     "brain_ml": Metric("Brain (ml)", 0, 50),
     "fa_median": Metric("Median FA", 0, 0.005),
-    "md_median": Metric("Median MD (mm²/s)", 0, 1e-5),
+    "md_median": Metric("Median MD (µm²/ms)", 0, 0.01),
     "missing_regions": Metric("Missing regions", 1, 0.25),
 }
 
@@ -63,7 +63,8 @@ class Row:
 
 def review_cohort(scans: Sequence[BidsScan], output: Path) -> list[Row]:
     """Failed scans first, then outliers, then those with no current result, then the rest."""
-    rows, edges = [], {}
+    rows: list[Row] = []
+    edges = {}
     for scan in scans:
         row, measured = _read(scan, Path(output))
         if measured is not None:

@@ -3,7 +3,7 @@
 import shutil
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,12 +12,19 @@ from typing import Any
 
 from connectome_runtime.cohort.dataset import BidsScan
 from connectome_runtime.cohort.derivatives import publish, record_path
-from connectome_runtime.errors import InputError
+from connectome_runtime.errors import ConnectomeError, InputError
 from connectome_runtime.findings import Finding
 from connectome_runtime.inference.onnx_cpu import thread_count
-from connectome_runtime.io.results import RECORD, Record, is_current, read_record, write_failure
+from connectome_runtime.io.results import (
+    RECORD,
+    Record,
+    as_finding,
+    is_current,
+    read_record,
+    write_failure,
+)
 from connectome_runtime.options import Options
-from connectome_runtime.worker import CrashError, Engine, Worker, as_finding, guarded
+from connectome_runtime.worker import CrashError, Engine, Worker, guarded
 
 # Numba's default threading layer aborts a process in which two threads run kernels at once.
 _ONE_AT_A_TIME = threading.Lock()
@@ -73,7 +80,7 @@ def _on_this_machine(tasks: list[Task], jobs: int) -> Iterator[Outcome]:
         try:
             return worker.call(_process, task)
         except CrashError as error:
-            return _fail(task, as_finding(error))
+            return _fail(task, error.finding)
         finally:
             idle.put(worker)
 
@@ -92,15 +99,18 @@ def _on_cluster(tasks: list[Task], client: Any) -> Iterator[Outcome]:
 
     futures = {client.submit(guarded, _process, task, pure=False): task for task in tasks}
     try:
-        for future in distributed.as_completed(list(futures)):
+        for future in distributed.as_completed(list(futures), loop=client.loop):
             try:
                 yield future.result()
             except distributed.KilledWorker:
-                yield _fail(futures[future], as_finding(CrashError("its workers kept dying")))
+                yield _fail(futures[future], CrashError("its Dask workers kept dying").finding)
             except CrashError as error:
-                yield _fail(futures[future], as_finding(error))
+                yield _fail(futures[future], error.finding)
+    except CancelledError as error:
+        raise ConnectomeError("the Dask scheduler has gone; run again to do the rest") from error
     finally:
-        client.cancel(list(futures))
+        for future in futures:
+            future.release()
 
 
 def _process(task: Task) -> Outcome:

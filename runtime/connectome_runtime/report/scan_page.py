@@ -18,6 +18,9 @@ REPORT = "report.html"
 CHORDS = 200
 
 _METRICS = {
+    "slab_mm": "Narrowest field of view (mm)",
+    "affine_fit": "Affine fit (r)",
+    "dropped_share": "Share of slices dropped",
     "brain_ml": "Brain volume (ml)",
     "registration_fit": "Registration fit (r)",
     "folding": "Share of the warp that folds",
@@ -27,7 +30,7 @@ _METRICS = {
     "snr": "Signal to noise",
     "condition_number": "Condition number of the directions",
     "fa_median": "Median FA",
-    "md_median": "Median MD (mm²/s)",
+    "md_median": "Median MD (µm²/ms)",
 }
 _MEASURES = {
     "regions": "Regions",
@@ -107,7 +110,8 @@ def _provenance(record: Record) -> Iterator[tuple[str, list[str]]]:
     for key in ("source", "input", "options", "device", "seconds", "versions", "hashes"):
         value = record.get(key)
         if isinstance(value, Mapping) and value:
-            yield key.capitalize(), [f"{name}: {_shown(each)}" for name, each in value.items()]
+            given = {name: each for name, each in value.items() if each is not None}
+            yield key.capitalize(), [f"{name}: {_shown(each)}" for name, each in given.items()]
         elif value:
             yield key.capitalize(), [_shown(value)]
 

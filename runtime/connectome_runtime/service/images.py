@@ -19,7 +19,7 @@ MAGIC = slice(128, 132), b"DICM"
 
 _UID = re.compile(r"[0-9.]{1,64}")
 _PIXEL_DATA = b"\xe0\x7f\x10\x00"
-_TAGS = [
+_TAGS: list[int] = [
     Tag(keyword)
     for keyword in (
         "SOPInstanceUID",

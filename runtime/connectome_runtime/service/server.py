@@ -13,7 +13,7 @@ from platformdirs import user_state_path
 
 from connectome_runtime.errors import ConnectomeError, InputError
 from connectome_runtime.io.atomic import flush, write_text
-from connectome_runtime.io.results import RECORD, read_record, write_failure
+from connectome_runtime.io.results import RECORD, as_finding, read_record, write_failure
 from connectome_runtime.io.tables import format_table
 from connectome_runtime.options import Options
 from connectome_runtime.service import jobs
@@ -24,7 +24,7 @@ from connectome_runtime.service.receiver import Receiver
 from connectome_runtime.service.settings import Settings
 from connectome_runtime.service.spool import Spool
 from connectome_runtime.service.watcher import Watcher
-from connectome_runtime.worker import CrashError, Engine, Worker, as_finding
+from connectome_runtime.worker import CrashError, Engine, Worker
 
 log = logging.getLogger(__name__)
 
@@ -150,7 +150,7 @@ class Service:
                 ignored = self._worker.call(jobs.process, *work, timeout=self._settings.timeout)
             except CrashError as error:
                 self._spool.clear_scratch()
-                write_failure(folder, as_finding(error), self._options, found.source)
+                write_failure(folder, error.finding, self._options, found.source)
         if ignored:
             log.info("job %s: ignored, as %s", job.id, ignored)
             status, note, images = "ignored", ignored, 0
@@ -236,4 +236,6 @@ def _holds(folder: Path, source: dict[str, Any]) -> bool:
 
 def _reason(error: Exception) -> str:
     """An error's cause without its file name, which can be a patient's."""
-    return as_finding(error).cause
+    if isinstance(error, InputError | OSError):
+        return as_finding(error).cause
+    return str(error)
