@@ -6,7 +6,13 @@ from scipy import ndimage
 from connectome_runtime.errors import InputError
 from connectome_runtime.imaging.device import CPU, Device
 from connectome_runtime.imaging.filters import box, dilate, erode, smooth
-from connectome_runtime.imaging.sampling import bounding_box, cropped, resample, respaced
+from connectome_runtime.imaging.sampling import (
+    bounding_box,
+    cropped,
+    put_floats,
+    resample,
+    respaced,
+)
 from connectome_runtime.scan import Grid
 
 NECK_MM = 6.0  # the eyes and scalp hang on by bridges thinner than twice this
@@ -31,8 +37,7 @@ def brain_mask(
     )
     cutoff = np.minimum(cutoff, weighted.max() * 2)
     tissue = weighted[part] > resample(cutoff, coarse, cropped(grid, part), device)
-    majority = device.get(box(1, device)(device.put(bright[part].astype(np.float32)))) > 0.5
-    found = filled(majority) | _main_body(filled(tissue), grid.spacing, device)
+    found = device.get(box(1, device)(put_floats(bright[part] | tissue, device))) > 0.5  # majority
     mask = np.zeros(grid.shape, bool)
     mask[part] = filled(_main_body(found, grid.spacing, device))
     return require_brain(mask)
@@ -81,7 +86,7 @@ def _tissue_cutoff(
     its bright part, each voxel judged against the tissue near it.
     """
     coarse = respaced(grid, np.maximum(grid.spacing, COARSE_MM))
-    image = resample(weighted, grid, coarse, device)
+    image = smooth(resample(weighted, grid, coarse, device), 0.5, device)
     inside = filled(largest_part(resample(bright, grid, coarse, device) > 0.5))
     floor = np.median(image[~require_brain(inside)]) if not inside.all() else 0
     image = image - floor
@@ -91,5 +96,5 @@ def _tissue_cutoff(
             np.stack([image * tissue, tissue]), BIAS_SIGMA_MM / coarse.spacing, device
         )
         cutoff = np.where(weight > 0.05, TISSUE_SHARE * total / np.maximum(weight, 0.05), np.inf)
-        tissue = _main_body(filled(image > cutoff), coarse.spacing, device)
+        tissue = _main_body(image > cutoff, coarse.spacing, device)
     return cutoff + floor, coarse
