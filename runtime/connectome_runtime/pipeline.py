@@ -13,10 +13,8 @@ from connectome_runtime import provenance
 from connectome_runtime.errors import InputError
 from connectome_runtime.findings import Finding
 from connectome_runtime.imaging.atlas import aal90
-from connectome_runtime.imaging.measure import Settings, measure
+from connectome_runtime.imaging.measure import Settings, measure, with_atlas
 from connectome_runtime.imaging.measurement import Measurement
-from connectome_runtime.imaging.regions import parcellate
-from connectome_runtime.imaging.tracking import track
 from connectome_runtime.inference import diffuser
 from connectome_runtime.inference.bundle import Bundle
 from connectome_runtime.inference.devices import choose
@@ -156,12 +154,8 @@ class Pipeline:
     ) -> Direct:
         if own is None:
             return Direct(measurement, aal90(), verdict.missing)
-        known, device = (measurement.tissue, measurement.warp, own.atlas), self.backend.voxels
-        again = replace(
-            measurement,
-            regions=parcellate(*known, scan.grid, device),
-            tracts=track(*known, Settings().seeds, options.seed, options.streamlines, device),
-        )
+        settings = Settings(seed=options.seed, keep_streamlines=options.streamlines)
+        again = with_atlas(measurement, own.atlas, scan.grid, settings, self.backend.voxels)
         return Direct(again, own.atlas, missing_regions(again), own.values)
 
     def _generate(

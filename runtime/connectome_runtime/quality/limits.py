@@ -48,8 +48,8 @@ PROTOCOL = (
 TISSUE = (
     Limit(
         "diffusivity", "md_median", "below", 0.45, 0.25,
-        "the weighted volumes are hardly darker than the references: mean diffusivity is"
-        " {:.2f} um2/ms, where a brain's is near 0.8",
+        "the weighted volumes are hardly darker than the references, as in noise or a series of"
+        " b=0 images: mean diffusivity is {:z.2f} um2/ms, where a brain's is near 0.8",
         "check that this is a diffusion series of a head, and that the b-values are its own",
     ),
     Limit(
@@ -97,7 +97,7 @@ REGISTRATION = (
         "look at qc.png; check the header's orientation, and that this is a human brain",
     ),
     Limit(
-        "registration", "registration_fit", "below", 0.65, 0.5,
+        "registration", "registration_fit", "below", 0.6, 0.45,
         "the regions may be misplaced: FA correlates with the warped template's at only {:.2f}",
         "look at qc.png; check the mask and the noise",
     ),
