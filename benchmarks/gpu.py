@@ -19,7 +19,7 @@ from benchmarks.common import seconds, table
 from benchmarks.presets import PRESETS, untrained_recipes
 from connectome_export.bundling import export
 from connectome_export.eager import EagerRunner
-from connectome_export.recipe import Recipe
+from connectome_export.recipe import GraphRecipe, Recipe
 from connectome_export.verification import example_inputs
 from connectome_runtime.errors import DeviceError
 from connectome_runtime.inference.bundle import Bundle
@@ -43,14 +43,17 @@ Row = tuple[object, ...]
 Job = Callable[[Runner], Arrays]
 
 
+def one_example(source: GraphRecipe) -> Arrays:
+    return {
+        port: x if port in source.shared else x[:1] for port, x in example_inputs(source).items()
+    }
+
+
 def jobs(recipes: Sequence[Recipe], bundle: Bundle) -> Iterator[tuple[str, Job]]:
     for recipe in recipes:
         for name, graph in bundle[recipe.kind].graphs.items():
             source = recipe.graphs[name]
-            inputs = {
-                port: array if port in source.shared else array[:1]
-                for port, array in example_inputs(source).items()
-            }
+            inputs = one_example(source)
             yield graph.name, partial(Runner.run, graph=graph, inputs=inputs)
             if state := {port: inputs[port] for port in inputs if NEXT + port in graph.outputs}:
                 changing = ("noise", *source.shared)

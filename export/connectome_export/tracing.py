@@ -2,10 +2,12 @@
 
 import logging
 import warnings
+from typing import Any
 
 import onnx
 import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+from onnxscript import opset20 as op
 
 from connectome_export.recipe import GraphRecipe
 from connectome_runtime.inference.bundle import BATCH
@@ -22,6 +24,12 @@ class _Unpacking(torch.nn.Module):
 
     def forward(self, inputs: tuple[torch.Tensor, ...]) -> object:
         return self.module(*inputs)
+
+
+def _asinh(x: Any) -> Any:
+    """ONNX Runtime has no CUDA kernel for Asinh, and would run that node on the CPU."""
+    one = op.CastLike(1.0, x)
+    return op.Mul(op.Sign(x), op.Log(op.Add(op.Abs(x), op.Sqrt(op.Add(op.Mul(x, x), one)))))
 
 
 def to_onnx(recipe: GraphRecipe) -> onnx.ModelProto:
@@ -43,6 +51,7 @@ def to_onnx(recipe: GraphRecipe) -> onnx.ModelProto:
             output_names=list(recipe.outputs),
             dynamic_shapes=(axes,),
             opset_version=OPSET,
+            custom_translation_table={torch.ops.aten.asinh.default: _asinh},
             verbose=False,
         )
     assert program is not None

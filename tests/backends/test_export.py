@@ -125,3 +125,16 @@ def test_engines_are_compared_with_pytorch_where_there_is_a_gpu(quick, machine, 
     with pytest.raises(ConnectomeError, match="differs"):
         export([toy_recipe()], tmp_path / "wrong", tensorrt=rtx)
     assert not (tmp_path / "wrong").exists()
+
+
+def test_asinh_becomes_operators_that_cuda_has(tmp_path):
+    class Asinh(torch.nn.Module):
+        def forward(self, x):
+            return x.asinh()
+
+    graphs = {"g": GraphRecipe(Asinh(), {"x": torch.tensor([[-1e6, -0.5, 0, 1e-3, 40]])}, ("y",))}
+    recipe = replace(toy_recipe(), graphs=graphs, end_to_end=lambda *_: {"unused": [1]})
+    done = export([recipe], tmp_path / "out")
+    assert done.deviations["diffuser.g"] < 1e-6
+    graph = onnx.load(done.bundle.graphs()[0].file.path).graph
+    assert "Asinh" not in {node.op_type for node in graph.node}

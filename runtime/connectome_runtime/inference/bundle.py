@@ -63,6 +63,11 @@ class Graph:
     inputs: Mapping[str, Port]
     outputs: Mapping[str, Port]
 
+    @property
+    def takes_fp16(self) -> bool:
+        """GTG and the matrix classifier are too small to gain, and divide by small differences."""
+        return self.name.startswith("diffuser.")
+
 
 @dataclass(frozen=True, eq=False)
 class Model:

@@ -70,7 +70,8 @@ class TensorRT:
     def file_name(self, graph: Graph, batch: int, gpu: Gpu | None) -> str:
         """Differs wherever an engine would."""
         target = gpu and (gpu.name, gpu.capability)
-        key = cache.key(graph.file.sha256, batch, self.fp16, self.version, target, RECIPE)
+        fp16 = self.fp16 and graph.takes_fp16
+        key = cache.key(graph.file.sha256, batch, fp16, self.version, target, RECIPE)
         return f"{graph.name}.batch{batch}.{key}.engine"
 
     def build_and_keep(self, graph: Graph, batch: int, gpu: Gpu | None) -> bytes:

@@ -33,7 +33,7 @@ class GpuRunner(Runner):
 
     def _open(self, graph: Graph, batch: int) -> Session:
         session = self._open_session(graph, batch)
-        return _Checked(session, graph, batch, self.fp16, self.deviations)
+        return _Checked(session, graph, batch, self.fp16 and graph.takes_fp16, self.deviations)
 
 
 @dataclass(frozen=True, eq=False)

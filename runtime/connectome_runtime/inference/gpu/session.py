@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def onnx_content(graph: Graph, fp16: bool) -> bytes:
-    if not fp16:
+    if not (fp16 and graph.takes_fp16):
         return graph.file.read()
     from connectome_runtime.inference.gpu.half import to_half  # only this needs the onnx package
 

@@ -1,0 +1,48 @@
+"""Opening a bundle, choosing a device, and export."""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from tests.diffuser.support import untrained
+
+from benchmarks.common import seconds
+from connectome_runtime.inference.bundle import Bundle
+from connectome_runtime.inference.devices import choose
+from connectome_runtime.inference.onnx_cpu import CpuRunner
+
+
+def rows(presets: tuple[str, ...] = ("edge", "paper")) -> Iterator[tuple[str, str, str]]:
+    bundle = Bundle.load()
+
+    def open_graphs() -> None:
+        runner = CpuRunner()
+        for graph in bundle.graphs():
+            runner.session(graph)
+
+    for what, work, note in (
+        ("Load the shipped bundle", Bundle.load, "every file is hashed"),
+        ("Choose a device", partial(choose, "auto", bundle), choose("auto", bundle).description),
+        ("Open its graphs", open_graphs, f"{len(bundle.graphs())} ONNX Runtime sessions"),
+    ):
+        yield what, f"{seconds(work) * 1000:.1f} ms", note
+
+    with tempfile.TemporaryDirectory() as name:
+        for preset in presets:
+            checkpoint = Path(name, f"{preset}.pt")
+            untrained(preset).save(checkpoint)
+            yield (
+                f"connectome-export, `{preset}` diffuser, cold",
+                _export(checkpoint, "-o", Path(name, preset)),
+                "mostly PyTorch's import and tracing; includes the comparison with it",
+            )
+
+
+def _export(*arguments: object) -> str:
+    script = "from connectome_export.cli import main; main()"
+    command = [sys.executable, "-c", script, *map(str, arguments)]
+    run = partial(subprocess.run, command, check=True, capture_output=True)
+    return f"{seconds(run, repeats=1, warm_up=False):.1f} s"
