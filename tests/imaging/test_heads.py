@@ -74,7 +74,7 @@ def test_gradients_turn_with_the_head():
 
 @pytest.fixture(scope="module")
 def warped_template():
-    """The template as a smaller, tilted, rippled head; its true map; and what registration finds."""
+    """The template as a smaller, tilted, rippled head, with the true map and the found one."""
     source, fa = template()
     grid = respaced(source, 2.5)
     true = apply(rigid([20, 0, 5], [3, -5, 4]) @ np.diag([1.1, 1.12, 1.15, 1]), voxel_points(grid))

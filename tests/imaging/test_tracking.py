@@ -83,3 +83,8 @@ def test_a_step_follows_the_main_eigenvector(seed):
     tensors = np.tile(from_matrices(axes * values @ axes.T).astype("f4"), (*GRID.shape, 1))
     (line,) = Tracker(tissue_of(tensors), CPU).streamlines(np.array([[6], [6], [20]], "f4"))
     assert abs((line[1] - line[0]) @ axes[:, 2]) == pytest.approx(1, abs=1e-4)
+
+
+def test_an_atlas_knows_its_centres():
+    expected = [[9, 11, 11], [69, 11, 11], [np.nan] * 3]
+    np.testing.assert_allclose(ends_at(10, 30).centres, expected)

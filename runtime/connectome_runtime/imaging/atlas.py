@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
+import cc3d
 import numpy as np
 
 from connectome_runtime.imaging.chance import uniform_at
@@ -31,19 +32,19 @@ class Atlas:
     @cached_property
     def probes(self) -> tuple[np.ndarray, np.ndarray]:
         """Points [3, n] in mm spread through the regions, and the index of each one's region."""
-        voxels = np.flatnonzero(self.labels > 0)
-        regions = self.labels.ravel()[voxels].astype(np.intp) - 1
-        chosen = uniform_at(voxels) * np.bincount(regions)[regions] < PROBES_A_REGION
+        voxels = np.flatnonzero(self.lookup > 0)
+        regions = self.lookup.take(voxels) - 1
+        chosen = uniform_at(voxels) < (PROBES_A_REGION / np.bincount(regions).clip(1))[regions]
         indices = np.array(np.unravel_index(voxels[chosen], self.grid.shape))
         return apply(self.grid.affine, indices), regions[chosen]
 
     @cached_property
     def centres(self) -> np.ndarray:
-        """[N, 3], in mm."""
-        voxels = np.nonzero(self.labels)
-        regions = self.labels[voxels].astype(np.intp) - 1
-        means = [region_means(regions, along, len(self.names)) for along in voxels]
-        return apply(self.grid.affine, np.array(means)).T
+        """[N, 3], in mm; NaN for a region with no voxels."""
+        means = cc3d.statistics(self.lookup.view(np.uint16), no_slice_conversion=True)["centroids"]
+        voxels = np.full((len(self.names), 3), np.nan)
+        voxels[: len(means) - 1] = means[1:]
+        return apply(self.grid.affine, voxels.T).T
 
 
 def region_means(regions: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:

@@ -46,7 +46,7 @@ def for_cuda(compiled: Any) -> FunctionType:
         elif is_jitted(names.get(name)):
             names[name] = _routine(names[name])
     twin = FunctionType(source.__code__, names)
-    twin.__qualname__ += "_cuda"  # names its own files in the cache
+    twin.__qualname__ = f"{source.__qualname__}_cuda"  # names its own files in the cache
     return twin
 
 

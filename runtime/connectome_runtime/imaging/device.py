@@ -5,51 +5,36 @@ A kernel takes `first, last` and arrays, and has this form:
     for row in rows(first, last):     # shared out among CPU threads, or CUDA blocks
         for lane in lanes(count):     # a plain loop, or the threads of one block
 
-Arguments must not overlap. Rows must write to different places. Lanes of one row share a place only through `add_to` and
-`raise_to`, and a lane may read back only what it wrote itself.
+Arguments must not overlap, and rows must write to different places. Lanes of one row share a place
+only through `add_to` and `raise_to`, and a lane may read back only what it wrote itself.
 """
 
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from pathlib import Path
 from typing import Any, Protocol
 
 import numba
 import numpy as np
-from numba.core.compiler import Compiler
+
+from connectome_runtime.imaging.compilation import compile_kernel, compile_routine, is_cached
 
 Array = Any  # a NumPy array or a CUDA device array
 
-_OPTIONS = {
-    "fastmath": {"contract", "reassoc", "arcp", "nsz", "afn"},  # NaN must still compare false
-    "error_model": "numpy",
-    "no_cfunc_wrapper": True,
-    "_nrt": False,  # kernels allocate nothing, so they need no reference counts
-}
 KERNELS: list[Any] = []
 
 rows = lanes = range
 
 
-class _Unaliased(Compiler):
-    """Promises LLVM that arguments do not overlap, without which it vectorises no interpolation."""
-
-    def define_pipelines(self) -> Any:
-        self.state.flags.noalias = True
-        return super().define_pipelines()
-
-
 def kernel(function: Callable[..., None]) -> Any:
-    compile_ = numba.njit(nogil=True, cache=True, pipeline_class=_Unaliased, **_OPTIONS)
-    KERNELS.append(compile_(function))
+    KERNELS.append(compile_kernel(function))
     return KERNELS[-1]
 
 
 def routine(function: Callable[..., Any]) -> Any:
     """A function for kernels to call."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    return compile_routine(function)
 
 
 @routine
@@ -67,11 +52,7 @@ def raise_to(array: Array, index: Any, value: float) -> None:
 
 def kernels_are_cached() -> bool:
     """Whether an earlier run left compiled kernels, so that this one starts quickly."""
-    return any(
-        index.stat().st_mtime >= Path(found.py_func.__code__.co_filename).stat().st_mtime
-        for found in KERNELS
-        for index in Path(found.stats.cache_path).glob(f"*.{found.__name__}-*.nbi")
-    )
+    return any(map(is_cached, KERNELS))
 
 
 def thread_count() -> int:

@@ -54,7 +54,7 @@ def plane_positions(height: int, width: int, device: Device) -> list[Array]:
 
 
 class Filter:
-    """A symmetric weighted sum along each of the last three axes; with `min_plus`, the least sum."""
+    """A symmetric weighted sum along the last three axes; with `min_plus`, the least sum."""
 
     def __init__(self, taps: Sequence[np.ndarray], device: Device, min_plus: bool = False) -> None:
         self.taps = [device.put(along.astype(np.float32)) for along in taps]

@@ -1,11 +1,12 @@
 """The least-squares tensor fit, fed a few volumes at a time so that memory stays flat."""
 
 import math
+from typing import Any
 
 import numpy as np
-from numpy import float32
+from numpy import float32, uint64
 
-from connectome_runtime.imaging.device import Array, Device, add_to, kernel, lanes, rows
+from connectome_runtime.imaging.device import Array, Device, add_to, kernel, lanes, routine, rows
 from connectome_runtime.imaging.sampling import interpolate, put_floats, transform
 from connectome_runtime.imaging.tensor import design_matrix
 from connectome_runtime.scan import Grid
@@ -14,29 +15,40 @@ UNKNOWNS = 7  # six tensor entries, in um2/ms, and the log of the reference sign
 FLOOR = float32(0.02)  # the least signal believed, as a share of the voxel's mean weighted signal
 
 
+@routine
+def _log(value: Any) -> Any:
+    """To 1e-4 from 0.001 to 1000, in operations that vectorise, as the library's does not."""
+    root = math.sqrt(math.sqrt(math.sqrt(value)))
+    z = (root - float32(1)) / (root + float32(1))
+    y = z * z
+    tail = float32(1 / 5) + y * (float32(1 / 7) + y * float32(1 / 9))
+    return float32(16) * z * (float32(1) + y * (float32(1 / 3) + y * tail))
+
+
 @kernel
 def _accumulate(
-    first: int, last: int, volumes: Array, matrices: Array, design: Array, scale: Array,
-    sums: Array, by_row: Array, by_column: Array,
+    first: int, last: int, volumes: Array, matrices: Array, design: Array, bounds: Array,
+    voxels: Array, scale: Array, logs: Array, sums: Array, by_row: Array, by_column: Array,
 ) -> None:  # fmt: skip
-    """Add each volume's moved log signal to the normal equations, where `scale` is not zero."""
-    _, height, width = scale.shape
+    """Add each volume's moved log signal to the normal equations of a slice's `voxels`."""
     for i in rows(first, last):
+        start, count = uint64(bounds[i]), bounds[i + 1] - bounds[i]
         for n in range(len(volumes)):
-            matrix, terms = matrices[n], design[n]
-            for j in range(height):
-                total = float32(0)
-                for k in lanes(width):
-                    if scale[i, j, k] > 0:
-                        a, b, c = transform(matrix, i, j, k)
-                        signal = interpolate(volumes, n, a, b, c) * scale[i, j, k]
-                        value = float32(math.log(signal if signal > FLOOR else FLOOR))
-                        for term in range(UNKNOWNS):
-                            sums[i, j, k, term] += terms[term] * value
-                        sums[i, j, k, UNKNOWNS] += value * value
-                        by_column[n, i, k] += value
-                        total += value
-                add_to(by_row, (n, i, j), total)
+            for lane in lanes(count):
+                p = start + uint64(lane)
+                a, b, c = transform(matrices[n], i, voxels[0, p], voxels[1, p])
+                signal = interpolate(volumes, n, a, b, c) * scale[p]
+                value = _log(signal if signal > FLOOR else FLOOR)
+                logs[p] = value
+                sums[UNKNOWNS, p] += value * value
+            for term in range(UNKNOWNS):
+                for lane in lanes(count):
+                    p = start + uint64(lane)
+                    sums[term, p] += design[n, term] * logs[p]
+            for lane in lanes(count):
+                p = start + uint64(lane)
+                add_to(by_row, (n, i, int(voxels[0, p])), logs[p])
+                add_to(by_column, (n, i, int(voxels[1, p])), logs[p])
 
 
 class TensorFit:
@@ -44,9 +56,15 @@ class TensorFit:
 
     def __init__(self, typical: np.ndarray, region: np.ndarray, grid: Grid, device: Device) -> None:
         self.grid, self.device, self.region = grid, device, region & (typical > 0)
-        scale = np.divide(1, typical, out=np.zeros_like(typical), where=self.region)
-        self.scale = device.put(scale)
-        self.sums = device.put(np.zeros((*grid.shape, UNKNOWNS + 1), np.float32))
+        inside = np.flatnonzero(self.region)
+        depths, *in_slice = np.unravel_index(inside, grid.shape)
+        self.voxels = (
+            device.put(np.searchsorted(depths, np.arange(grid.shape[0] + 1))),
+            device.put(np.array(in_slice, np.uint16)),
+            put_floats(1 / typical.take(inside), device),
+            device.empty(inside.shape),
+        )
+        self.sums = device.put(np.zeros((UNKNOWNS + 1, len(inside)), np.float32))
         self.design = np.zeros((0, UNKNOWNS))
         self.slice_sums = [np.zeros((0, length)) for length in grid.shape]
 
@@ -61,7 +79,7 @@ class TensorFit:
         )
         device.launch(
             _accumulate, depth, volumes, put_floats(matrices, device), put_floats(design, device),
-            self.scale, self.sums, by_row, by_column,
+            *self.voxels, self.sums, by_row, by_column,
         )  # fmt: skip
         by_row, by_column = device.get(by_row), device.get(by_column)
         added = by_row.sum(axis=2), by_row.sum(axis=1), by_column.sum(axis=1)
@@ -69,10 +87,10 @@ class TensorFit:
         self.design = np.vstack([self.design, design])
 
     def tensors(self) -> np.ndarray:
-        solver = np.zeros((UNKNOWNS + 1, 6), np.float32)
-        solver[:UNKNOWNS] = self._inverse()[:, :6] / 1000
-        sums = self.device.get(self.sums).reshape(-1, UNKNOWNS + 1)
-        return (sums @ solver).reshape(*self.grid.shape, 6)
+        solver = (self._inverse()[:, :6] / 1000).astype(np.float32)
+        tensors = np.zeros((self.region.size, 6), np.float32)
+        tensors[np.flatnonzero(self.region)] = self.device.get(self.sums)[:UNKNOWNS].T @ solver
+        return tensors.reshape(*self.grid.shape, 6)
 
     def slice_residuals(self) -> tuple[np.ndarray, ...]:
         """The fit is linear, so a slice's mean residual is the residual of its mean."""
@@ -85,7 +103,7 @@ class TensorFit:
     def snr(self, where: np.ndarray) -> float:
         """The reference signal over the noise, at the median voxel of `where`."""
         spare = len(self.design) - UNKNOWNS
-        sums = self.device.get(self.sums)[where & self.region][::7].astype(float)
+        sums = self.device.get(self.sums).T[np.flatnonzero(where[self.region])[::7]].astype(float)
         if spare < 1 or not len(sums):
             return math.nan
         fitted = sums[:, :UNKNOWNS] @ self._inverse()

@@ -1,7 +1,7 @@
 """Finding the brain."""
 
+import cc3d
 import numpy as np
-from scipy import ndimage
 
 from connectome_runtime.errors import InputError
 from connectome_runtime.imaging.device import CPU, Device
@@ -58,15 +58,16 @@ def otsu(image: np.ndarray) -> float:
 
 
 def largest_part(mask: np.ndarray) -> np.ndarray:
-    parts, count = ndimage.label(mask)
+    parts, count = cc3d.connected_components(mask, connectivity=6, return_N=True)
     return parts == np.bincount(parts[mask]).argmax() if count > 1 else mask
 
 
 def filled(mask: np.ndarray) -> np.ndarray:
     """A mask without the holes that it encloses within any axial slice."""
-    in_plane = np.zeros((3, 3, 3), bool)
-    in_plane[1] = ndimage.generate_binary_structure(2, 1)
-    gaps, count = ndimage.label(~mask, in_plane)
+    parity = (1 + np.arange(len(mask)) % 2).astype(np.uint8)  # unlike values never join
+    gaps, count = cc3d.connected_components(
+        ~mask * parity[:, None, None], connectivity=6, return_N=True
+    )
     enclosed = np.ones(count + 1, bool)
     enclosed[gaps[:, [0, -1]]] = enclosed[gaps[:, :, [0, -1]]] = False
     return mask | enclosed.take(gaps)

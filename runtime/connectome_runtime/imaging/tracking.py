@@ -79,7 +79,7 @@ def track(
 
 
 def _seed_points(tissue: Tissue, white: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """About `count` points [3, n], shared evenly among the voxels `white` and spread within each."""
+    """About `count` points [3, n], shared among the voxels `white` and spread within each."""
     voxels = np.array(np.unravel_index(white, tissue.grid.shape))
     i, j, k = voxels + np.array([[along.start] for along in tissue.box])
     keys = 4 * (i << 20 | j << 10 | k) + np.arange(4)[:, None]
