@@ -20,6 +20,7 @@ from connectome_training.classifier.ensemble import Design
 from connectome_training.classifier.train import Examples, cross_validate
 
 FOLDS = 5
+REPEATS = 10
 SHUFFLES = 8
 # The set, its array, and how often it is split.
 OTHER_SETS = [
@@ -28,7 +29,7 @@ OTHER_SETS = [
     ("abide_morph35", "view0", 1),
     ("ucla_autism264", "sc", 1),
 ]
-HEADER = ["Accuracy", "SD over splits", "Precision", "Recall", "F1", "AUC"]
+HEADER = ["Splits", "Accuracy", "SD", "Precision", "Recall", "F1", "AUC"]
 
 Method = Callable[[Examples, int], np.ndarray]  # with a seed, to heldout probabilities
 
@@ -70,7 +71,12 @@ def measure(method: Method, examples: Examples, repeats: int, shuffle: bool = Fa
         auc = roc_auc_score(examples.labels == classes[1], probabilities[:, 1])
         results.append((found.accuracy, found.precision, found.recall, found.f1, auc))
     accuracy, *others = (f"{mean:.3f}" for mean in np.mean(results, 0))
-    return [accuracy, f"{np.std(results, 0, ddof=1)[0]:.3f}" if repeats > 1 else "", *others]
+    return [
+        repeats,
+        accuracy,
+        f"{np.std(results, 0, ddof=1)[0]:.3f}" if repeats > 1 else "",
+        *others,
+    ]
 
 
 def ablation_rows():
@@ -80,12 +86,13 @@ def ablation_rows():
         "Logistic regression": logistic,
         "Largest group": majority,
         "Linear head alone": network(Design(depths=(0,))),
-        **{f"{depth}-layer GCN alone": network(Design(depths=(depth,))) for depth in (2, 3, 4)},
     }
     for name, method in methods.items():
-        yield [name, *measure(method, examples, 3)]
+        yield [name, *measure(method, examples, REPEATS)]
+    for depth in (2, 3, 4):
+        yield [f"{depth}-layer GCN alone", *measure(network(Design(depths=(depth,))), examples, 3)]
     shuffled = measure(network(Design()), examples, SHUFFLES, shuffle=True)
-    yield [f"Default, labels shuffled {SHUFFLES} times", *shuffled]
+    yield ["Default, labels shuffled", *shuffled]
 
 
 def set_rows():

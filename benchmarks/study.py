@@ -14,7 +14,7 @@ from connectome_runtime.analysis.networks import Reading, read_networks
 from connectome_runtime.io.tables import read_table
 
 SHUFFLES = 400
-PLANTINGS = 20
+PLANTINGS = 300
 PERMUTATIONS = 199
 CORRECTIONS = (Correction.FDR, Correction.FWE, Correction.NBS)
 # The set, its array, and the size of the smaller group.

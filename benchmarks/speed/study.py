@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import statsmodels.api as sm
+from tests.study.results import simulated_edges, write_cohort
 
 from benchmarks.common import seconds
 from connectome_runtime.analysis.comparison import Correction, Testing, compare
-from tests.study.results import simulated_edges, write_cohort
 
 SAMPLED_EDGES = 200  # that statsmodels fits; its time is scaled to all
 

@@ -88,7 +88,7 @@ def test_every_scan_left_out_has_its_reason(table):
         "e": "its matrix is a copy of an earlier one",
         "f": "its matrix is empty",
     }
-    assert "1 of the table's 7 rows have no usable scan." in cohort.notes
+    assert "Rows of the table with no usable scan: 1 of 7." in cohort.notes
 
 
 def test_covariates_are_numbers_or_categories(table):

@@ -68,7 +68,7 @@ def join(networks: Networks, table: Table | None = None, columns: Columns | None
     if len(kept) < 2:
         raise InputError(" ".join([f"a study needs two scans, and has {len(kept)}.", *notes]))
     if table is not None and (idle := len(table) - len({e.row for e in entries} - {None})):
-        notes.append(f"{idle} of the table's {len(table)} rows have no usable scan.")
+        notes.append(f"Rows of the table with no usable scan: {idle} of {len(table)}.")
     selection = kept if len(kept) < len(entries) else slice(None)
     return Cohort(
         names=np.array([entries[i].name for i in kept]),

@@ -81,7 +81,7 @@ def _read_results(paths: list[Path], root: Path, reading: Reading) -> Networks:
         record, name = read_record(path), _result_name(path, root)
         if record["qc"]["status"] == "fail":
             left_out.append((name, "it failed quality control"))
-        elif f"{kind}.tsv" not in record.get("files", record["outputs"]):
+        elif not _has(record, kind):
             left_out.append((name, f"it has no {kind}.tsv"))
         else:
             usable.append((name, path, record))
@@ -95,15 +95,15 @@ def _read_results(paths: list[Path], root: Path, reading: Reading) -> Networks:
     _check_size(len(usable), len(regions))
     notes, measured = _remarks(records), None
     if kind in GENERATED and reading.with_measured:
-        direct = [_has_measurement(record) for record in records]
+        direct = [_has(record, "measured") and "atlas" not in record for record in records]
         if any(direct):
             measured = np.full((len(usable), len(regions) * (len(regions) - 1) // 2), np.nan, "f")
             for row in np.flatnonzero(direct):
                 measured[row] = _result_edges(*usable[row][1:], "measured")
         if not all(direct):
             notes.append(
-                f"{direct.count(False)} scans have no direct measurement on AAL90, so their"
-                " generated matrices cannot be checked against one."
+                "Scans with no direct measurement on AAL90 to check the generated matrix against:"
+                f" {direct.count(False)}."
             )
     return Networks(
         sources=[_source(name, record) for name, _, record in usable],
@@ -128,8 +128,9 @@ def _source(name: str, record: Record) -> Source:
     return Source(name, (uid,) if uid else ())
 
 
-def _has_measurement(record: Record) -> bool:
-    return "measured.tsv" in record.get("files", record["outputs"]) and "atlas" not in record
+def _has(record: Record, kind: str) -> bool:
+    """BIDS records list their files under the plain names too."""
+    return f"{kind}.tsv" in [*record.get("files", ()), *record.get("outputs", ())]
 
 
 def _atlas(record: Record, kind: str) -> tuple[list[str], list[str]]:
@@ -160,9 +161,9 @@ def _remarks(records: list[Record]) -> list[str]:
     """What could make the scans differ for reasons other than their brains."""
     notes = []
     if warned := sum(record["qc"]["status"] == "warn" for record in records):
-        notes.append(f"{warned} scans have a quality warning, and are used.")
+        notes.append(f"Scans used in spite of a quality warning: {warned}.")
     if simulated := sum(bool((record.get("source") or {}).get("simulated")) for record in records):
-        notes.append(f"{simulated} scans are simulated.")
+        notes.append(f"Simulated scans: {simulated}.")
     if len({record.get("hashes", {}).get("bundle") for record in records}) > 1:
         notes.append("The results come from different bundles, which can look like an effect.")
     kinds = Counter(record.get("input", {}).get("kind") for record in records)
@@ -194,12 +195,12 @@ def _read_files(paths: list[Path], root: Path, reading: Reading) -> Networks:
         if reading.empty_is_missing:
             empty = ~(np.abs(weights) > 0).any(2)
             weights[empty] = weights.mT[empty] = np.nan
-            emptied += empty.any(1).sum()
+            emptied += np.count_nonzero(np.any(empty, axis=-1))
         blocks.append(to_edges(weights))
     edges, stacked = np.concatenate(blocks), len(blocks[0]) > 1
     names = [file.relative_to(root).with_suffix("").as_posix() for file in files]
     names = [f"matrix {row + 1}" for row in range(len(edges))] if stacked else names
-    note = f"{emptied} scans have a region without any edge, which is taken as missing."
+    note = f"Scans with a region that has no edge, which is taken as missing: {emptied}."
     return Networks(
         [Source(name) for name in names],
         edges,

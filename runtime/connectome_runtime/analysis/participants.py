@@ -45,7 +45,7 @@ def match(
     Each scan has one or more names, such as its path and its series UID. An id matches a name, a
     folder of it, or the start of either up to an underscore: `01` matches `sub-01_ses-a_dwi`.
     """
-    usual = [found for name in (*ID_COLUMNS, *SCAN_COLUMNS) if (found := table.find(name))]
+    usual = list(filter(None, map(table.find, (*ID_COLUMNS, *SCAN_COLUMNS))))
     columns = [table.require(column)] if column else usual or [table.require(*ID_COLUMNS[:2])]
     matches = {column: _candidates(table, column, scans, _key) for column in columns}
     column = max(columns, key=lambda column: sum(len(rows) == 1 for rows in matches[column]))

@@ -76,12 +76,17 @@ def run_study(cohort: Cohort, plan: Plan = Plan()) -> Study:
     classification, retest = {}, {}
     for kind, edges in kinds.items():
         if classified.any():
-            chosen = (a[classified] for a in (edges, cohort.groups, cohort.people))
             classification[kind] = cross_validate(
-                *chosen, covariates=cohort.covariates[classified], seed=plan.testing.seed
+                edges[classified],
+                cohort.groups[classified],
+                cohort.people[classified],
+                cohort.covariates[classified],
+                plan.testing.seed,
             )
         if found := reliability(edges, units):
             retest[kind] = found
+    common = np.all([found.common for found in retest.values()], axis=0)  # so that means compare
+    retest = {kind: replace(found, common=common) for kind, found in retest.items()}
     embedding = tsne(cohort.edges, plan.testing.seed)
     warnings = _warnings(contrasts, list(classification.values()))
     return Study(cohort, plan, contrasts, classification, retest, embedding, notes, warnings)

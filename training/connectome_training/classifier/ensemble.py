@@ -79,5 +79,5 @@ def _cautious(model: GraphClassifier) -> GraphClassifier:
         model.head.weight.zero_()
         model.head.bias.zero_()
         for first in list(model.layers.parameters())[:1]:
-            first *= 0.1  # learnt features soon outweigh the random ones
+            first.mul_(0.1)  # learnt features soon outweigh the random ones
     return model
