@@ -195,7 +195,7 @@ def _read_files(paths: list[Path], root: Path, reading: Reading) -> Networks:
         if reading.empty_is_missing:
             empty = ~(np.abs(weights) > 0).any(2)
             weights[empty] = weights.mT[empty] = np.nan
-            emptied += np.count_nonzero(np.any(empty, axis=-1))
+            emptied += int(np.any(empty, axis=-1).sum())
         blocks.append(to_edges(weights))
     edges, stacked = np.concatenate(blocks), len(blocks[0]) > 1
     names = [file.relative_to(root).with_suffix("").as_posix() for file in files]
