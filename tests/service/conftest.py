@@ -67,7 +67,7 @@ class Bench:
 @pytest.fixture
 def bench(tmp_path, monkeypatch):
     bench = Bench(tmp_path)
-    clock = SimpleNamespace(time=lambda: bench.now, monotonic=time.monotonic, sleep=time.sleep)
+    clock = SimpleNamespace(time=lambda: bench.now, monotonic=time.monotonic)
     for module in (ledger, server, spool):
         monkeypatch.setattr(module, "time", clock)
     monkeypatch.setattr(watcher, "QUIET_BUDGET", 60)

@@ -74,6 +74,14 @@ def test_an_object_that_could_never_fit_is_cut_off(bench):
     assert not list(bench.spool.rglob("*.dcm"))
 
 
+def test_a_sender_that_stalls_is_cut_off_at_shutdown(bench):
+    with socket.create_connection(("127.0.0.1", bench.start().port), timeout=5) as stalled:
+        stalled.send(b"\x01")
+        assert send(stack()[:1], bench.port) == [0]
+        bench.stop()
+        assert stalled.recv(1) == b""
+
+
 def test_a_port_in_use_gets_one_clear_line(bench):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         listener = Listener(taken.getsockname()[1])

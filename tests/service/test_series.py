@@ -37,7 +37,7 @@ def test_a_series_with_a_hole_waits_for_the_image(bench):
     bench.wait(10)
     assert not bench.runs
     send([first], bench.port)
-    bench.wait(21)
+    bench.wait()
     assert counts(bench) == [6]
     assert bench.index()[0]["status"] == "pass"
 
@@ -145,7 +145,7 @@ def test_a_file_that_is_still_being_copied_holds_its_series_back(bench):
     bench.start().wait(10)
     assert not bench.runs
     (bench.watch / "last").write_bytes(encoded(last))
-    bench.wait(21)
+    bench.wait()
     assert counts(bench) == [3]
 
 

@@ -24,7 +24,7 @@ def test_a_scan_waits_for_its_gradient_files(bench):
     bench.start().wait(10)
     assert not bench.runs
     (bench.watch / "a.bvec").write_text("0 1\n")
-    bench.wait(21)
+    bench.wait()
     assert results(bench) == {"a": "1"}
     assert {row["result"]: row["status"] for row in bench.index()} == {
         "a": "pass",

@@ -81,6 +81,8 @@ def _why_ignored(path: Path) -> str | None:
         image = open_image(path)
         if image.count == 1:
             image.read()
+        elif image.count == 3:
+            return "it has three volumes, like the V1 map that goes with an FA map"
         elif image.count != 6 and not find_table(path, Options()):
             return "it has several volumes but no gradient files"
     except InputError:

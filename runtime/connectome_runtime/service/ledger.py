@@ -28,7 +28,8 @@ CREATE INDEX IF NOT EXISTS files_by_job ON files (job);
 CREATE TABLE IF NOT EXISTS jobs (
     id TEXT PRIMARY KEY, nifti BLOB, changed REAL, pause REAL DEFAULT 0, sending INTEGER DEFAULT 0,
     fingerprint TEXT, images INTEGER DEFAULT 0, folder BLOB UNIQUE, pending INTEGER DEFAULT 1,
-    fresh INTEGER DEFAULT 0, status TEXT, note TEXT, finished TEXT, series_uid TEXT, study_uid TEXT
+    excused INTEGER DEFAULT 0, status TEXT, note TEXT, finished TEXT,
+    series_uid TEXT, study_uid TEXT
 );
 CREATE INDEX IF NOT EXISTS pending_jobs ON jobs (changed) WHERE pending;
 PRAGMA user_version = {FORMAT_VERSION};
@@ -40,7 +41,7 @@ class Job:
     id: str
     nifti: Path | None  # None for a DICOM series
     changed: float  # when a file of it last did
-    pause: float  # the longest wait between two of its files since its last result
+    pause: float  # the longest wait for a file while it looked complete, since its last result
     sending: bool  # a sender began it and has neither released nor moved on to another series
     fingerprint: str | None  # of the input when it was last looked at
     ignored: bool  # that look found no diffusion scan
@@ -72,7 +73,7 @@ class Ledger:
             raise
         self._db.executescript(_SCHEMA)
         # A sender that was cut off may be about to go on.
-        self._run("UPDATE jobs SET changed = ? WHERE pending", time.time())
+        self._run("UPDATE jobs SET changed = ?, excused = 1 WHERE pending", time.time())
         self.spooled_bytes: int = self._run("SELECT coalesce(sum(spooled), 0) FROM files")[0][0]
 
     def close(self) -> None:
@@ -133,9 +134,16 @@ class Ledger:
     def touch(self, job: str, nifti: Path | None = None) -> None:
         self._run(
             "INSERT INTO jobs (id, nifti, changed) VALUES (?1, ?2, ?3) ON CONFLICT (id) DO UPDATE"
-            " SET pause = CASE WHEN fresh OR ?3 - changed > ?4 THEN 0"
-            " ELSE max(pause, ?3 - changed) END, changed = ?3, nifti = ?2, pending = 1, fresh = 0",
+            " SET nifti = ?2, pause = CASE WHEN excused OR ?3 - changed > ?4 THEN pause"
+            " ELSE max(pause, ?3 - changed) END, changed = ?3, pending = 1, excused = 0",
             *(job, nifti and bytes(nifti), time.time(), self._patience),
+        )
+
+    def excuse_pause(self, job: Job) -> None:
+        """Say that the present wait for the job's next file tells nothing of its sender's pace."""
+        self._run(
+            "UPDATE jobs SET excused = 1 WHERE id = ? AND changed = ? AND NOT excused",
+            *(job.id, job.changed),
         )
 
     def set_sending(self, job: str, sending: bool) -> None:
@@ -168,8 +176,8 @@ class Ledger:
                 self._run(f"UPDATE jobs SET {assignments} WHERE id = ?", *columns.values(), job.id)
             # What was ignored may be the first volume of more, so its pace goes on being learnt.
             self._run(
-                "UPDATE jobs SET pending = 0, sending = 0, fresh = status IS NOT 'ignored'"
-                " WHERE id = ? AND changed = ?",
+                "UPDATE jobs SET pending = 0, sending = 0, excused = status IS NOT 'ignored',"
+                " pause = pause * (status IS 'ignored') WHERE id = ? AND changed = ?",
                 *(job.id, job.changed),
             )
 

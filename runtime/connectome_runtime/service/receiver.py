@@ -43,6 +43,7 @@ _SYNTAXES = [
 
 @dataclass
 class _Transfer:
+    requested: bool = False
     series: str | None = None  # of the latest image
     stored: int = 0
     refused: int = 0
@@ -70,6 +71,7 @@ class Receiver:
         handlers: list[Any] = [
             (evt.EVT_CONN_OPEN, self._connected),
             (evt.EVT_REQUESTED, _offer_contexts),
+            (evt.EVT_CONN_CLOSE, self._disconnected),
             (evt.EVT_REJECTED, _rejected),
             (evt.EVT_DATA_RECV, self._count),
             (evt.EVT_DATA_SENT, _acknowledge_promptly),
@@ -80,29 +82,39 @@ class Receiver:
         context = _tls_context(listener.tls) if listener.tls else None
         address = listener.host, listener.port
         try:
-            server = self._ae.start_server(address, False, context, handlers)
+            self._server: Any = self._ae.start_server(address, False, context, handlers)
         except OSError as error:
             raise ConnectomeError(
                 f"cannot listen on {listener.host}:{listener.port}: {error.strerror}"
             ) from error
-        self.port: int = server.server_address[1]  # type: ignore[union-attr]
+        self.port: int = self._server.server_address[1]
 
     def close(self) -> None:
-        self._ae.shutdown()
+        """Senders are cut off, as one that stalls in mid-message would hold up an abort."""
+        self._server.shutdown()
+        for association in self._server.active_associations:
+            with suppress(AttributeError, OSError):  # it has just closed
+                _socket(association).shutdown(socket.SHUT_RDWR)
 
     def _connected(self, event: evt.Event) -> None:
         self._transfers[event.assoc] = _Transfer()
-        connection = _socket(event)
+        connection = _socket(event.assoc)
         connection.settimeout(IDLE_SECONDS)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def _disconnected(self, event: evt.Event) -> None:
+        if not self._transfers[event.assoc].requested:
+            address = event.assoc.requestor.address
+            log.info("a connection from %s sent no DICOM; if it was a sender, check TLS", address)
 
     def _count(self, event: evt.Event) -> None:
         """An object is held in memory until it is whole, so cut off one that could never fit."""
         transfer = self._transfers[event.assoc]
+        transfer.requested = True
         transfer.unanswered_bytes += len(event.data)
         if transfer.unanswered_bytes > min(MAX_BYTES, self._spool.limit + 2**20):
             log.warning("cut off a sender whose object is larger than the spool or than 2 GiB")
-            _socket(event).shutdown(socket.SHUT_RDWR)
+            _socket(event.assoc).shutdown(socket.SHUT_RDWR)
 
     def _store(self, event: evt.Event) -> int:
         transfer = self._transfers[event.assoc]
@@ -157,11 +169,11 @@ def _rejected(event: evt.Event) -> None:
 def _acknowledge_promptly(event: evt.Event) -> None:
     """A sender that uses Nagle's algorithm would otherwise wait 40 ms for each image."""
     with suppress(AttributeError, OSError):  # Linux only, and the socket may have just closed
-        _socket(event).setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+        _socket(event.assoc).setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
 
-def _socket(event: evt.Event) -> socket.socket:
-    return event.assoc.dul.socket.socket  # type: ignore[union-attr, return-value]
+def _socket(association: Association) -> socket.socket:
+    return association.dul.socket.socket  # type: ignore[union-attr, return-value]
 
 
 class _LazyHandshake(ssl.SSLContext):

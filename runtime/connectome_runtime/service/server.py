@@ -77,8 +77,9 @@ class Service:
         cleared = -self._settings.patience
         while not self._stopping.is_set():
             try:
-                if not self.step():
-                    time.sleep(POLL_SECONDS)
+                start = time.monotonic()
+                if not self.step():  # a large tree is polled less often
+                    self._stopping.wait(min(max(POLL_SECONDS, 10 * (time.monotonic() - start)), 1))
                 if time.monotonic() - cleared > self._settings.patience:
                     cleared = time.monotonic()
                     self.clear_spool()
@@ -109,12 +110,15 @@ class Service:
         return True
 
     def _is_due(self, job: Job, now: float) -> bool:
-        # A scanner that sends each volume as it is acquired pauses often, so learn its pace.
-        quiet, wait = now - job.changed, max(self._settings.settle, 2 * job.pause)
-        return now >= self._retry_at.get(job.id, 0) and (
-            quiet >= max(self._settings.patience, self._settings.settle)
-            or (quiet >= wait and looks_complete(job, self._ledger))
-        )
+        quiet, settings = now - job.changed, self._settings
+        if quiet < settings.settle or now < self._retry_at.get(job.id, 0):
+            return False
+        if quiet >= settings.patience:
+            return True
+        if not looks_complete(job, self._ledger):
+            self._ledger.excuse_pause(job)
+            return False
+        return quiet >= 2 * job.pause  # for a scanner that sends each volume as it is acquired
 
     def _attend(self, job: Job) -> None:
         found = gather(job, self._ledger, self._settings.watch)

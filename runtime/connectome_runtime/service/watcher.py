@@ -16,7 +16,7 @@ from connectome_runtime.service.ledger import Ledger, stamp_of
 log = logging.getLogger(__name__)
 
 BUSY_SECONDS = 5.0  # after a change, a folder is listed at every sweep for this long
-QUIET_BUDGET = 0.005  # seconds of each sweep for listing the other folders, in turn
+QUIET_BUDGET = 0.001  # seconds a sweep, on average, for listing the other folders, in turn
 
 
 @dataclass
@@ -39,6 +39,7 @@ class Watcher:
             if folder.is_relative_to(root) and self._skip.isdisjoint([folder, *folder.parents])
         ]
         self._folders = {folder: _Folder() for folder in [root, *known]}
+        self._budget = 0.0
 
     def sweep(self) -> Iterator[Path]:
         """List the folders that may have changed, yielding each so that a caller can stop early.
@@ -46,7 +47,7 @@ class Watcher:
         A folder's own time shows files that come and go, but not one rewritten in place.
         """
         queue = sorted(self._folders, key=lambda folder: self._folders[folder].listed)
-        budget = QUIET_BUDGET
+        self._budget = min(self._budget, 0) + QUIET_BUDGET
         for folder in queue:
             state, start = self._folders[folder], time.monotonic()
             try:
@@ -54,14 +55,14 @@ class Watcher:
             except OSError:
                 modified = None
             quiet = modified == state.modified and start - state.changed > BUSY_SECONDS
-            if quiet and budget <= 0:
+            if quiet and self._budget <= 0:
                 continue
             changed, subfolders = self._list(folder)
             state.modified, state.listed = modified, time.monotonic()
             if changed:
                 state.changed = state.listed
             if quiet:
-                budget -= state.listed - start
+                self._budget -= state.listed - start
             if modified is None and folder != self._root:
                 del self._folders[folder]
             for subfolder in sorted(subfolders - self._skip - self._folders.keys()):
