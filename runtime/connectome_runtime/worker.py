@@ -5,6 +5,7 @@ import os
 import signal
 import tempfile
 import threading
+import traceback
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -95,8 +96,10 @@ def guarded(function: Callable[..., T], *arguments: Any) -> T:
         return function(*arguments)
     except (ConnectomeError, OSError):
         raise
-    except Exception as error:  # its text may quote a header, so only its kind is passed on
-        raise CrashError(f"an unforeseen {type(error).__name__} stopped the work") from None
+    except Exception as error:  # its text may quote a header, so only its kind and place are told
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        place = f"{Path(frame.filename).name}, line {frame.lineno}"
+        raise CrashError(f"an unforeseen {type(error).__name__} arose in {place}") from None
 
 
 @lru_cache(maxsize=1)

@@ -52,6 +52,16 @@ def test_a_hole_that_is_never_filled_is_reported(bench, slices):
     assert (bench.index()[0]["status"], bench.index()[0]["note"]) == ("warn", "incomplete_series")
 
 
+def test_a_series_waits_for_a_slice_that_every_volume_lacks(bench):
+    images = stack(slices=5, volumes=2)
+    save([image for image in images if image.ImagePositionPatient[2] != 2], bench.watch)
+    bench.start().wait(10)
+    assert not bench.runs
+    save(images, bench.watch)
+    bench.wait()
+    assert counts(bench) == [10]
+
+
 def test_a_series_waits_for_as_many_images_as_its_header_promises(bench):
     images = [picture("1.9", number, ImagesInAcquisition=3) for number in (1, 2, 3)]
     send(images[:2], bench.start().port)

@@ -2,11 +2,14 @@
 
 import hashlib
 import io
+import math
 import re
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 
 from pydicom.dataset import Dataset
 from pydicom.filereader import read_partial
@@ -18,6 +21,7 @@ MAX_BYTES = 2**31
 MAGIC = slice(128, 132), b"DICM"
 
 _UID = re.compile(r"[0-9.]{1,64}")
+_THINNEST_SLICE = 5  # in tenths of a millimetre; less is the jitter of one mosaic's position
 _PIXEL_DATA = b"\xe0\x7f\x10\x00"
 _TAGS: list[int] = [
     Tag(keyword)
@@ -99,7 +103,8 @@ def read_image(data: bytes) -> Image:
 def has_holes(images: Sequence[Image]) -> bool:
     """Whether the headers show that files of the series are absent or cut short."""
     volumes = Counter(image.place for image in images)
-    if len(set(volumes.values())) > 1 or not all(image.intact for image in images):
+    ragged = len(set(volumes.values())) > 1
+    if ragged or _skips_a_slice(volumes) or not all(image.intact for image in images):
         return True
     # Single slices that fill a grid may be numbered with gaps, as when an archive drops volumes.
     numbers = {image.number for image in images if image.number is not None}
@@ -109,6 +114,15 @@ def has_holes(images: Sequence[Image]) -> bool:
 def falls_short(images: Sequence[Image]) -> bool:
     """Whether a header promises more files. Some count slices of a mosaic, so it is only a hint."""
     return any(image.promised > len(images) for image in images)
+
+
+def _skips_a_slice(places: Iterable[str]) -> bool:
+    points = [[int(tenths) for tenths in place.split()] for place in places if place]
+    if len(points) < 3:
+        return False
+    end = max(points, key=partial(math.dist, points[0]))
+    steps = [b - a for a, b in pairwise(sorted(math.dist(end, point) for point in points))]
+    return max(steps) > 1.5 * min(steps) >= _THINNEST_SLICE
 
 
 def _integer(header: Dataset, keyword: str) -> int | None:
@@ -121,8 +135,9 @@ def _integer(header: Dataset, keyword: str) -> int | None:
 def _place(header: Dataset) -> str:
     """The position of the slice or mosaic, to 0.1 mm. Multi-frame files have none here."""
     try:
-        return " ".join(str(round(float(mm) * 10)) for mm in header.ImagePositionPatient)
-    except (AttributeError, TypeError, ValueError, OverflowError):
+        x, y, z = (round(min(max(float(mm), -1e6), 1e6) * 10) for mm in header.ImagePositionPatient)
+        return f"{x} {y} {z}"
+    except (AttributeError, TypeError, ValueError):
         return ""
 
 

@@ -89,7 +89,7 @@ def _why_ignored(path: Path) -> str | None:
         return None
     try:
         if image.count == 1:
-            maps.read_fa(image)
+            maps.read_fa(image, None)
     except Refusal as refusal:
         return refusal.cause
     return None
