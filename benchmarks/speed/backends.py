@@ -1,7 +1,5 @@
 """Opening a bundle, choosing a device, and export."""
 
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from functools import partial
@@ -9,7 +7,7 @@ from pathlib import Path
 
 from tests.diffuser.support import untrained
 
-from benchmarks.common import seconds
+from benchmarks.common import command, peak_and_seconds, seconds
 from connectome_runtime.inference.bundle import Bundle
 from connectome_runtime.inference.devices import choose
 from connectome_runtime.inference.onnx_cpu import CpuRunner
@@ -34,15 +32,10 @@ def rows(presets: tuple[str, ...] = ("edge", "paper")) -> Iterator[tuple[str, st
         for preset in presets:
             checkpoint = Path(name, f"{preset}.pt")
             untrained(preset).save(checkpoint)
+            line = command("connectome-export", checkpoint, "-o", Path(name, preset))
+            peak, took = peak_and_seconds(line)
             yield (
                 f"connectome-export, `{preset}` diffuser, cold",
-                _export(checkpoint, "-o", Path(name, preset)),
+                f"{took:.1f} s, {peak:.0f} MB",
                 "mostly PyTorch's import and tracing; includes the comparison with it",
             )
-
-
-def _export(*arguments: object) -> str:
-    script = "from connectome_export.cli import main; main()"
-    command = [sys.executable, "-c", script, *map(str, arguments)]
-    run = partial(subprocess.run, command, check=True, capture_output=True)
-    return f"{seconds(run, repeats=1, warm_up=False):.1f} s"

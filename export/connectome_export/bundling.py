@@ -1,6 +1,6 @@
 """From checkpoints to a checked bundle."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -11,7 +11,7 @@ from connectome_export.portability import require_portable
 from connectome_export.recipe import Recipe
 from connectome_export.writing import BundleWriter
 from connectome_runtime.errors import DeviceError, InputError
-from connectome_runtime.inference.bundle import MANIFEST, Bundle
+from connectome_runtime.inference.bundle import MANIFEST, Bundle, Model
 from connectome_runtime.inference.gpu.engines import TensorRT
 from connectome_runtime.inference.gpu.stream import Gpu, find_gpu
 from connectome_runtime.inference.onnx_cpu import CpuRunner
@@ -58,15 +58,12 @@ def export(
     """
     inherited = _inherited(recipes, base)
     gpu = _target(tensorrt) if tensorrt else None
-    with atomic_folder(
-        out, replaces=_replaceable(out, {*inherited, *(r.kind for r in recipes)})
-    ) as folder:
+    with atomic_folder(out, replaces=_replaceable(out, recipes, inherited)) as folder:
         writer = BundleWriter(folder)
         for recipe in recipes:
             _add_recipe(writer, recipe)
-        for kind in inherited:
-            assert base is not None
-            _add_inherited(writer, base, kind)
+        for kind, model in inherited.items():
+            _add_inherited(writer, kind, model)
         bundle = writer.finish()
         deviations, engine_deviations = {}, {}
         if recipes:
@@ -80,10 +77,10 @@ def export(
 
             runner = tensorrt_runner(tensorrt, gpu)
             engine_deviations = verify(recipes, bundle, runner, runner.tolerance)
-    return Exported(Bundle.load(out), inherited, deviations, engine_deviations)
+    return Exported(Bundle.load(out), tuple(inherited), deviations, engine_deviations)
 
 
-def _inherited(recipes: Sequence[Recipe], base: Bundle | None) -> tuple[str, ...]:
+def _inherited(recipes: Sequence[Recipe], base: Bundle | None) -> dict[str, Model]:
     kinds, nodes = [recipe.kind for recipe in recipes], {recipe.nodes for recipe in recipes}
     if twice := [kind for kind in kinds if kinds.count(kind) > 1]:
         raise InputError(f"two {twice[0]} models were given, and a bundle holds one of each kind")
@@ -93,11 +90,11 @@ def _inherited(recipes: Sequence[Recipe], base: Bundle | None) -> tuple[str, ...
     if base is None and not recipes:
         raise InputError("there is nothing to export: give a checkpoint or a base bundle")
     models = base.models if base else {}
-    return tuple(kind for kind in models if kind not in kinds and nodes <= {models[kind].nodes})
+    return {kind: m for kind, m in models.items() if kind not in kinds and nodes <= {m.nodes}}
 
 
-def _replaceable(out: Path, kinds: set[str]) -> list[str]:
-    """The files of an earlier bundle at `out`, unless a kind of model would be lost."""
+def _replaceable(out: Path, recipes: Sequence[Recipe], kept: Mapping[str, Model]) -> list[str]:
+    """The files of an earlier bundle at `out`, unless a model that is not renewed would be lost."""
     if not Path(out, MANIFEST).exists():
         return []
     try:
@@ -106,10 +103,16 @@ def _replaceable(out: Path, kinds: set[str]) -> list[str]:
         raise InputError(
             f"{out} is not a bundle that can be replaced; choose another folder"
         ) from error
-    if lost := sorted(set(earlier.models) - kinds):
-        raise InputError(
-            f"{out} holds a {lost[0]} model that the new bundle would not; choose another folder"
-        )
+
+    def hashes(model: Model | None) -> set[str]:
+        return {file.sha256 for file in model.files()} if model else set()
+
+    for kind in earlier.models.keys() - {recipe.kind for recipe in recipes}:
+        if hashes(earlier[kind]) != hashes(kept.get(kind)):
+            raise InputError(
+                f"{out} holds a {kind} model that would be lost; keep it with --base {out}, or"
+                " choose another folder"
+            )
     files = [file.path for model in earlier.models.values() for file in model.files()]
     for graph in earlier.graphs():
         files += earlier.folder.glob(f"{graph.name}.batch*.engine")
@@ -124,8 +127,7 @@ def _add_recipe(writer: BundleWriter, recipe: Recipe) -> None:
         writer.add_graph(recipe.kind, name, to_onnx(graph))
 
 
-def _add_inherited(writer: BundleWriter, base: Bundle, kind: str) -> None:
-    model = base[kind]
+def _add_inherited(writer: BundleWriter, kind: str, model: Model) -> None:
     arrays = {name: model.array(name) for name in model.array_files}
     writer.add_model(kind, model.nodes, model.metadata, arrays)
     for name, graph in model.graphs.items():

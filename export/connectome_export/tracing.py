@@ -28,7 +28,7 @@ class _Unpacking(torch.nn.Module):
 
 def _asinh(x: Any) -> Any:
     """ONNX Runtime has no CUDA kernel for Asinh, and would run that node on the CPU."""
-    one = op.CastLike(1.0, x)
+    one: Any = op.Constant(value_float=1.0)
     return op.Mul(op.Sign(x), op.Log(op.Add(op.Abs(x), op.Sqrt(op.Add(op.Mul(x, x), one)))))
 
 

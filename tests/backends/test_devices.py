@@ -8,6 +8,8 @@ from functools import cache
 import numpy as np
 import onnxruntime
 import pytest
+from benchmarks import gpu
+from pytest import approx
 
 from connectome_runtime.errors import DeviceError
 from connectome_runtime.imaging.device import CPU, CpuDevice
@@ -175,6 +177,13 @@ def test_fp16_has_a_verdict_of_its_own(box, shipped):
     box.trials = 0
     assert choose("tensorrt", shipped, fp16=True).name == "tensorrt-fp16"
     assert box.trials > 0
+
+
+def test_the_gpu_benchmark_runs_a_whole_subject_on_each_device(box, monkeypatch):
+    monkeypatch.setattr(gpu, "_milliseconds", lambda work: 1.0)
+    box.gain["cuda"] = 2.0
+    agreement = {row[0]: row[1] for row in gpu.subject_rows(demo_scan())}
+    assert agreement == {"cpu": approx(1), "tensorrt": approx(1), "cuda": gpu.FAILED}
 
 
 def report(bundle):

@@ -89,7 +89,7 @@ def test_models_that_cannot_share_a_bundle_are_refused(tmp_path, other, message)
 
 def test_nothing_of_the_users_is_replaced(quick, tmp_path):
     export([toy_recipe()], tmp_path)
-    with pytest.raises(InputError, match="holds a diffuser model that the new bundle would not"):
+    with pytest.raises(InputError, match="holds a diffuser model that would be lost"):
         export([toy_recipe("gtg")], tmp_path)
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(InputError, match=r"notes\.txt"):
@@ -99,6 +99,14 @@ def test_nothing_of_the_users_is_replaced(quick, tmp_path):
     with pytest.raises(InputError, match="not a bundle that can be replaced"):
         export([toy_recipe()], tmp_path)
     assert contents(tmp_path) == before
+
+
+def test_a_users_model_is_not_replaced_by_the_bases(quick, toy, tmp_path):
+    export([replace(toy_recipe(), arrays={})], tmp_path / "own")
+    with pytest.raises(InputError, match="diffuser model that would be lost; keep it with --base"):
+        export([toy_recipe("gtg")], tmp_path / "own", base=toy)
+    for _ in range(2):  # what came from the base before is no loss
+        export([toy_recipe("gtg")], tmp_path / "derived", base=toy)
 
 
 def test_the_command_names_a_file_that_is_no_checkpoint(toy, tmp_path):
