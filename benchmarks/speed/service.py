@@ -6,7 +6,6 @@ python -m benchmarks.speed.service [--cohort 200]
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 import time
 import zipfile
@@ -16,11 +15,10 @@ from pathlib import Path
 
 import click
 
-from benchmarks.common import SHARED, seconds, table
+from benchmarks.common import SHARED, command, seconds, table
 from connectome_runtime.report.scan_page import scan_page
 from connectome_runtime.service.settings import Settings
 
-PROGRAMS = Path(sys.executable).parent
 SCAN = SHARED / "scans" / "toshiba_ortho"
 
 
@@ -36,7 +34,7 @@ def serving(folder: Path, *options: str) -> Iterator[tuple[subprocess.Popen, str
     log = folder / "log"
     places = ["-o", folder / "results", "--spool", folder / "spool", "--dicom-port", "0"]
     with log.open("w") as file:
-        process = subprocess.Popen([PROGRAMS / "connectome-serve", *places, *options], stderr=file)
+        process = subprocess.Popen(command("connectome-serve", *places, *options), stderr=file)
     try:
         wait_for(lambda: "ready" in log.read_text(), process)
         yield process, log.read_text().rpartition("127.0.0.1:")[2].split()[0]
@@ -95,8 +93,8 @@ def _cohort(folder: Path, size: int) -> Iterator[tuple[str, str, str]]:
         shutil.copy(SCAN / name, root)
 
     def timed(*arguments: str) -> float:
-        command = [PROGRAMS / "connectome-bids", root, folder / "derivatives", *arguments]
-        return seconds(lambda: subprocess.run(command, check=True, capture_output=True), 1, False)
+        line = command("connectome-bids", root, folder / "derivatives", *arguments)
+        return seconds(lambda: subprocess.run(line, check=True, capture_output=True), 1, False)
 
     first = timed("participant", "--jobs", jobs)
     note = f"{first / size:.2f} s a scan with its report; copies of {SCAN.name}; --jobs {jobs}"

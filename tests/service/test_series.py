@@ -170,6 +170,27 @@ def test_a_fault_on_one_scan_is_recorded_without_its_text_and_stops_nothing(benc
     assert SECRET not in caplog.text + "".join(f"{path}{path.read_text()}" for path in outputs)
 
 
+def test_a_scan_that_crashed_is_tried_again_only_if_it_is_sent_again(bench):
+    bench.start().faults.append(MemoryError())
+    send(stack(), bench.port)
+    bench.wait()
+    bench.start().wait(100)
+    assert not bench.runs
+    send(stack(), bench.port)
+    bench.wait()
+    assert counts(bench) == [6]
+
+
+def test_files_of_a_folder_that_is_no_longer_watched_hold_nothing_up(bench):
+    save(stack(), bench.watch)
+    bench.start().wait(0)
+    bench.stop()
+    shutil.rmtree(bench.watch)
+    send(stack(volumes=2), bench.start(watch=None).port)
+    bench.wait()
+    assert counts(bench) == [4]
+
+
 def test_a_full_disk_postpones_a_scan_and_does_not_fail_it(bench, caplog):
     bench.start().faults.append(OSError(errno.ENOSPC, "No space left on device", SECRET))
     send(stack(), bench.port)

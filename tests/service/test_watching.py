@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from connectome_runtime.errors import InputError
+from connectome_runtime.service import inputs
 
 
 def drop(path, value=0.5, volumes=7, tables=("bval", "bvec")):
@@ -30,6 +31,13 @@ def test_a_scan_waits_for_its_gradient_files(bench):
         "a": "pass",
         "bold": "ignored",
     }
+
+
+def test_a_file_that_breaks_the_reader_stops_nothing(bench, monkeypatch):
+    monkeypatch.setattr(inputs, "input_files", lambda *_: 1 / 0)
+    drop(bench.watch / "a.nii")
+    bench.start().wait(61)
+    assert len(bench.index()) == 1
 
 
 def test_an_anatomical_image_is_ignored(bench):

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from connectome_runtime.errors import InputError
+from connectome_runtime.errors import ConnectomeError
 from connectome_runtime.findings import Finding, Severity
 from connectome_runtime.io.naming import stem
 from connectome_runtime.io.scans import file_hash, input_files
 from connectome_runtime.options import Options
 from connectome_runtime.service.images import Image, falls_short, has_holes, opaque
 from connectome_runtime.service.ledger import Job, Ledger
+from connectome_runtime.worker import guarded
 
 INCOMPLETE = Finding(
     "incomplete_series",
@@ -34,9 +35,9 @@ def looks_complete(job: Job, ledger: Ledger) -> bool:
     """Neither DICOM nor a file copy marks its end, so this rests on what the headers show."""
     if job.nifti:
         try:
-            input_files(job.nifti, Options())
-        except (InputError, OSError):  # a header that is cut short, or a .bval with no .bvec
-            return not job.nifti.exists()
+            guarded(input_files, job.nifti, Options())
+        except (ConnectomeError, OSError):  # a header that is cut short, or a .bval with no .bvec
+            return False
         return True
     if job.sending:
         return False
@@ -47,13 +48,16 @@ def looks_complete(job: Job, ledger: Ledger) -> bool:
 def gather(job: Job, ledger: Ledger, watch: Path | None) -> Input | None:
     """None if the files have been taken away."""
     if job.nifti is None:
+        while gone := [path for path in ledger.images(job.id) if not path.exists()]:
+            for path in gone:  # as from a folder that is no longer watched
+                ledger.remove(path)
         images = ledger.images(job.id)
         return _series(job, images) if images else None
     if not (watch and job.nifti.is_relative_to(watch) and job.nifti.exists()):
         return None
     files = {"scan": job.nifti}
-    with suppress(InputError):
-        files = input_files(job.nifti, Options())
+    with suppress(ConnectomeError):
+        files = guarded(input_files, job.nifti, Options())
     fingerprint = opaque(" ".join(f"{role} {file_hash(file)}" for role, file in files.items()))
     name = "_".join([*job.nifti.relative_to(watch).parent.parts, stem(job.nifti)])
     return Input(job.nifti, name, {"job": job.id, "fingerprint": fingerprint})

@@ -67,12 +67,9 @@ def recorded_source(folder: Path) -> dict[str, Any]:
 
 
 def _gather(files: Sequence[Path], folder: Path) -> None:
-    """Give a series a folder to itself, for it may lie among others or in several."""
+    """Give a series a folder to itself. Copies, unlike links, outlast the files' removal."""
     for number, file in enumerate(files):
-        try:
-            (folder / f"{number}.dcm").symlink_to(file)
-        except OSError:
-            shutil.copyfile(file, folder / f"{number}.dcm")
+        shutil.copyfile(file, folder / f"{number}.dcm")
 
 
 def _why_ignored(path: Path) -> str | None:

@@ -124,7 +124,7 @@ class Service:
         found = gather(job, self._ledger, self._settings.watch)
         if found is None:
             self._ledger.rest(job)
-        elif found.source["fingerprint"] == job.fingerprint and self._still_stands(job):
+        elif found.source["fingerprint"] == job.fingerprint and self._still_stands(job, found):
             log.info("job %s: a repeat, so nothing to do", job.id)
             self._ledger.rest(job)
         elif found.source.get("images", 0) < job.images:
@@ -138,9 +138,9 @@ class Service:
             self._ledger.rest(job, **self._process(job, found))
             self._write_index()
 
-    def _still_stands(self, job: Job) -> bool:
+    def _still_stands(self, job: Job, found: Input) -> bool:
         """Whether the job's last outcome is still there, or was that there is nothing to write."""
-        return job.ignored or (self._settings.output / (job.folder or "") / RECORD).exists()
+        return job.ignored or _holds(self._settings.output / str(job.folder), found.source)
 
     def _process(self, job: Job, found: Input) -> dict[str, Any]:
         """Bring the job's result up to date, and return what the ledger should know of it."""
@@ -231,11 +231,11 @@ def _check_folders(settings: Settings, spool: Path) -> None:
 
 
 def _holds(folder: Path, source: dict[str, Any]) -> bool:
-    """Whether a folder has the verdict on this input, and not just the record of a mishap."""
+    """Whether a folder has the verdict on this input, and not a failure that may pass."""
     if jobs.recorded_source(folder) != source:
         return False
     codes = {finding["code"] for finding in read_record(folder)["qc"]["findings"]}
-    return codes.isdisjoint(("interrupted", "error"))
+    return codes.isdisjoint(("interrupted", "error", "crashed", "refused"))
 
 
 def _reason(error: Exception) -> str:
