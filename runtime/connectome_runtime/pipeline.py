@@ -26,12 +26,13 @@ from connectome_runtime.io.padding import acquired_box, within
 from connectome_runtime.io.results import Record, as_finding, write_failure
 from connectome_runtime.io.scans import StoredScan, file_hash, input_files, read_scan
 from connectome_runtime.io.user_atlas import UserAtlas, read_atlas
+from connectome_runtime.io.volumes import Volumes
 from connectome_runtime.options import Options
 from connectome_runtime.quality.coverage import missing_regions
 from connectome_runtime.quality.orientation import corrected
 from connectome_runtime.quality.verdict import Verdict, assess, axes_corrected, screen
 from connectome_runtime.result import Direct, Result
-from connectome_runtime.scan import FaMap, Scan
+from connectome_runtime.scan import FaMap, Scan, Series
 from connectome_runtime.timing import Stopwatch
 
 
@@ -68,7 +69,7 @@ class Pipeline:
         start, watch = time.perf_counter(), Stopwatch()
         try:
             with watch.stage("read"):
-                read = scan if isinstance(scan, Scan) else read_scan(Path(scan), options)
+                read = scan if isinstance(scan, Scan) else _read_for_one_run(Path(scan), options)
                 read = replace(read, findings=(*findings, *read.findings))
             result = self._process(StoredScan.of(read), options, watch)
         except Exception as error:
@@ -181,6 +182,14 @@ class Pipeline:
             region_scores=np.where(missing, np.nan, review.scores),
             unusual_regions=[aal90().names[index] for index in review.unusual],
         )
+
+
+def _read_for_one_run(path: Path, options: Options) -> StoredScan:
+    """Measuring goes through a series twice, and registration then needs the memory."""
+    scan = read_scan(path, options)
+    if isinstance(scan.content, Series) and isinstance(scan.content.volumes, Volumes):
+        scan.content.volumes.release_after(passes=2)
+    return scan
 
 
 def _is_lone_fa(scan: Scan) -> bool:

@@ -85,7 +85,7 @@ def test_a_reference_has_any_small_b_and_any_direction(tmp_path, b, vector):
 
 
 def test_references_may_be_anywhere_and_jitter_is_kept(tmp_path):
-    files = SERIES.but(bvals=SERIES.bvals + [5, *[-5, 0, 5] * 4]).volumes(np.r_[1:7, 0, 7:13, 0])
+    files = SERIES.but(bvals=np.array([5, *[995, 1000, 1005] * 4])).volumes(np.r_[1:7, 0, 7:13, 0])
     series = read_scan(files.save(tmp_path)).content
     assert np.flatnonzero(~series.weighted).tolist() == [6, 13]
     assert series.bvals[:3].tolist() == [995, 1000, 1005]
@@ -152,6 +152,9 @@ def test_an_mrtrix_table_is_in_world_axes(tmp_path):
     np.savetxt(tmp_path / "grad.txt", table, header="command_history: mrinfo")
     scan = read_scan(path, Options(grad=tmp_path / "grad.txt"))
     np.testing.assert_allclose(scan.content.directions, files.directions, atol=1e-6)
+    np.savetxt(tmp_path / "grad.txt", table[:, [3, 0, 1, 2]])
+    with pytest.raises(InputError, match="b-values first"):
+        read_scan(path, Options(grad=tmp_path / "grad.txt"))
 
 
 @pytest.mark.parametrize("names", [("bvals", "bvecs"), ("dwi.bvals", "dwi.bvecs")])
@@ -179,6 +182,7 @@ def test_tables_are_found_under_their_usual_names(tmp_path, names):
         ("dwi.bvec", b"0 0 0\n" * 13, "only 0 weighted volumes have a direction"),
         ("dwi.bvec", b"1 0 0\n" * 4 + b"nan nan nan\n" + b"0 1 0\n" * 8, "weighted volume 4 "),
         ("dwi.bvec", b"1 0 0\n" * 4 + b"1 10 0\n" + b"0 1 0\n" * 8, r"4 \(10.05\)"),
+        ("dwi.bvec", b"(0.6) 0.8 0\n" * 13, "item 1 on line 1"),
         ("dwi.bvec", None, "no .bvec file"),
     ],
 )

@@ -85,8 +85,8 @@ def test_fa_is_clipped_to_one(tmp_path):
 
 @pytest.mark.parametrize(
     "image",
-    [FA * 900, FA * 3e-3, FA - 0.5, 1.0 * (FA > 0.3), FA * 0],
-    ids=["t1", "md", "signed", "mask", "zeros"],
+    [FA * 900, FA * 3e-3, FA - 0.5, 1.0 * (FA > 0.3), FA * 0, 0.9 - FA],
+    ids=["t1", "md", "signed", "mask", "zeros", "t1 from 0 to 1"],
 )
 def test_other_3d_images_are_not_taken_for_fa(tmp_path, image):
     with pytest.raises(InputError, match="not an FA map"):

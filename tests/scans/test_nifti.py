@@ -112,6 +112,13 @@ def test_a_series_too_large_to_hold_is_streamed(tmp_path, monkeypatch):
         voxels(scan)
 
 
+def test_a_released_series_is_read_again(tmp_path):
+    scan = read_scan(SERIES.save(tmp_path))
+    scan.content.volumes.release_after(passes=1)
+    SERIES.but(data=2 * SERIES.data).save(tmp_path)
+    assert [voxels(scan).max() / SERIES.data.max() for _ in range(2)] == [1, 2]
+
+
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [

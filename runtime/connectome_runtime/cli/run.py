@@ -9,6 +9,7 @@ import click
 
 from connectome_runtime.cli.command import Command
 from connectome_runtime.cli.options import PATH, run_options
+from connectome_runtime.cli.startup import quick_imports
 from connectome_runtime.errors import ConnectomeError
 from connectome_runtime.options import FRAMES, TENSOR_ORDERS, Options
 
@@ -72,13 +73,13 @@ def main(
         raise click.UsageError("give one of: scans, --demo or --doctor")
     if len(scans) > 1 and (named := [name for name in ONE_SCAN_ONLY if choices[name]]):
         raise click.UsageError(f"--{named[0]} belongs to one scan, but {len(scans)} were given")
-    _import_nibabel_lightly()
     if doctor:
         return _doctor(bundle, fp16)
 
-    from connectome_runtime.imaging.device import kernels_are_cached
-    from connectome_runtime.io.naming import result_folders
-    from connectome_runtime.pipeline import Pipeline
+    with quick_imports():
+        from connectome_runtime.imaging.device import kernels_are_cached
+        from connectome_runtime.io.naming import result_folders
+        from connectome_runtime.pipeline import Pipeline
 
     pipeline = Pipeline(bundle, device, fp16)
     for note in pipeline.backend.notes:
@@ -105,8 +106,14 @@ def _run(pipeline: "Pipeline", scan: "Path | Scan", folder: Path, options: Optio
     )
     try:
         result = pipeline.run(scan, folder, options, source)
-    except (ConnectomeError, OSError, MemoryError) as error:
-        problem = "there is not enough memory" if isinstance(error, MemoryError) else str(error)
+    except ConnectomeError as error:
+        problem = str(error)
+    except OSError as error:  # a failed write names no file
+        problem = f"{error.filename or folder}: {error.strerror or error}"
+    except MemoryError:
+        problem = "there is not enough memory"
+    except Exception as error:  # a fault of ours; the Python API shows its traceback
+        problem = f"an unforeseen {type(error).__name__} stopped the work"
     else:
         if not result.verdict.failures:
             click.echo(f"{name} -> {folder}\n{_summary(result, pipeline.backend.description)}")
@@ -139,13 +146,3 @@ def _doctor(bundle: Path | None, fp16: bool) -> None:
 
     for line in diagnose(Bundle.load(bundle), fp16):
         click.echo(line)
-
-
-def _import_nibabel_lightly() -> None:
-    """nibabel imports pydicom wherever it is installed: a quarter of a second, for nothing here."""
-    if "pydicom" not in sys.modules:
-        sys.modules["pydicom"] = None  # type: ignore[assignment]
-        try:
-            import nibabel  # noqa: F401
-        finally:
-            del sys.modules["pydicom"]

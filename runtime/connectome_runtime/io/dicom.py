@@ -1,9 +1,10 @@
 """DICOM folders, converted by dcm2niix.
 
-Its output can quote any DICOM field, so it is discarded, and series are told apart by number.
+Its output can quote any DICOM field, so it is never shown, and series are told apart by number.
 """
 
 import os
+import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,12 +38,12 @@ def convert_series(source: Path, number: int | None = None) -> Converted:
     _check_size(source)
     folder = TemporaryDirectory(prefix="connectome-")
     try:
-        status = _convert(source, Path(folder.name))
+        status, log = _convert(source, Path(folder.name))
         found = sorted(filter(_is_diffusion, Path(folder.name).glob("*.nii")), key=_number)
         if not found:
             raise _why_none(source, status)
         chosen = _choose(source, found, number)
-        if not _is_whole(chosen):
+        if not _is_whole(chosen) or _lacks_slices(chosen, log):
             cause = f"images are missing from series {_number(chosen)}"
             raise Refusal(source, cause, "export the whole series again")
         return Converted(chosen, folder)
@@ -61,7 +62,8 @@ def _check_size(source: Path) -> None:
             raise Refusal(source, cause, "give the folder of one study or series")
 
 
-def _convert(source: Path, target: Path) -> int:
+def _convert(source: Path, target: Path) -> tuple[int, str]:
+    """dcm2niix's exit status and messages."""
     try:
         import dcm2niix
     except ModuleNotFoundError as error:
@@ -70,16 +72,16 @@ def _convert(source: Path, target: Path) -> int:
     # Ignore the user's saved defaults; no sidecar; no compression; name by series number and UID.
     settings = ["-g", "i", "-b", "n", "-z", "n", "-d", "9", "-f", "%s_%j"]
     try:
-        return subprocess.run(
+        done = subprocess.run(
             [dcm2niix.bin, *settings, "-o", target, source.resolve()],
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
+            capture_output=True,
             timeout=MAX_SECONDS,
-        ).returncode
+        )
     except subprocess.TimeoutExpired as error:
         cause = f"dcm2niix did not finish in {MAX_SECONDS} s"
         raise Refusal(source, cause, "give the folder of one series") from error
+    return done.returncode, (done.stdout + done.stderr).decode(errors="replace")
 
 
 def _is_diffusion(path: Path) -> bool:
@@ -92,6 +94,22 @@ def _is_whole(path: Path) -> bool:
         return open_image(path).count == len(_bvals(path))
     except Refusal:
         return False
+
+
+def _lacks_slices(path: Path, log: str) -> bool:
+    """If every volume lacks the same slice, dcm2niix closes the gap, and only remarks on it."""
+    before, *_ = log.partition(f"{path.with_suffix('')} (")
+    remarks = before.split("\nConvert ")[-2:][0]  # a series' remarks precede its own line
+    counts = re.findall(r"expected (\d+) spatial locations per volume, but found (\d+)", remarks)
+    image = open_image(path)
+    numbers = re.findall(
+        rf"has {image.count} volumes, but volume index ranges from 1\.\.(\d+)", log
+    )
+    return (
+        "Interslice distance varies" in remarks
+        or any(int(found) < int(expected) for expected, found in counts)
+        or any(int(last) > image.count * image.layout.shape[2] for last in numbers)
+    )
 
 
 def _bvals(path: Path) -> list[float]:

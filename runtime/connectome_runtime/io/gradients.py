@@ -12,7 +12,7 @@ from connectome_runtime.options import Options
 
 MAX_TABLE_BYTES = 1 << 20
 NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
-TYPOGRAPHY = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\"'[]()", "--      ")
+TYPOGRAPHY = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\"'[]", "--    ")
 MISSING = ("na", "n/a")
 
 
@@ -46,6 +46,11 @@ def read_table(paths: tuple[Path, ...], scan: Path, count: int) -> Table:
     """Read what `find_table` found, for a scan of `count` volumes."""
     if len(paths) == 1:
         entries = _entries(paths[0], 4, "x, y, z and b")
+        if (entries[:, 0] > 10 * np.nanmax(entries[:, 1:], initial=1)).sum() >= 6:
+            cause = "the gradient table has its b-values first"
+            raise Refusal(
+                paths[0], cause, "MRtrix's order is x, y, z, b; or give --bval and --bvec"
+            )
         table = Table(entries[:, 3], entries[:, :3], "world", paths)
     else:
         bvals = np.concatenate(list(read_numbers(paths[0]).values()))

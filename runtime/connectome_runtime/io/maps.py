@@ -62,9 +62,9 @@ def read_tensors(image: Image, order: str, frame: np.ndarray) -> tuple[TensorMap
     return TensorMap(rotate(tensors.clip(-1, 1), frame)), findings
 
 
-def read_fa(image: Image) -> np.ndarray:
+def read_fa(image: Image, mask: np.ndarray | None) -> np.ndarray:
     fa = image.read()
-    if cause := _unlike_fa(fa[fa != 0]):
+    if cause := _unlike_fa(fa[fa != 0 if mask is None else mask]):
         raise Refusal(image.path, f"this 3D image is not an FA map: {cause}", FA_REMEDY)
     return fa.clip(0, 1)
 
@@ -102,11 +102,11 @@ def _has_diagonal(typical: np.ndarray, order: str) -> bool:
 def _unlike_fa(values: np.ndarray) -> str | None:
     if not len(values):
         return "it holds only zeros"
-    low, middle, high = np.percentile(values[:: len(values) // 50_000 + 1], (1, 50, 99))
+    low, middle, upper, high = np.percentile(values[:: len(values) // 50_000 + 1], (1, 50, 85, 99))
     if low < -0.05 or high > LARGEST_FA:
         return f"its values run from {values.min():.3g} to {values.max():.3g}"
     if high - low < 0.3:
         return f"nearly all its values lie between {low:.3g} and {high:.3g}"
-    if middle > 0.8:
-        return f"half its values are over {middle:.2f}"
+    if middle > 0.55 * high or upper > 0.85 * high:  # in FA, only the few dense tracts are bright
+        return f"too much of it is bright (median {middle:.2f}), or it needs a brain mask"
     return None

@@ -152,7 +152,7 @@ def _opened(path: Path) -> Iterator[BufferedIOBase]:
             yield file
     except EOFError as error:
         raise Refusal(path, "the file is truncated", COPY_AGAIN) from error
-    except (igzip.BadGzipFile, isal_zlib.error) as error:
+    except (igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
         raise Refusal(path, "the compressed data is damaged", COPY_AGAIN) from error
 
 
@@ -194,6 +194,8 @@ def _check_length(image: Image) -> None:
         raise Refusal(image.path, cause, f"the limit is {MAX_BYTES >> 30} GiB")
     if needed > size * (BEST_DEFLATE_RATIO if _is_gzipped(image.path) else 1):
         raise _wrong_length(image, "less")
+    if size > needed + MAX_PADDING and not _is_gzipped(image.path):
+        raise _wrong_length(image, "more")
 
 
 def _wrong_length(image: Image, amount: str) -> Refusal:

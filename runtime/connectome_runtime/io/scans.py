@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from threading import Event
 
 import numpy as np
 
@@ -60,31 +61,34 @@ def input_files(path: Path, options: Options) -> dict[str, Path]:
     return _files(open_image(path), options)
 
 
-def file_hash(path: Path) -> str:
+def file_hash(path: Path, abandon: Event | None = None) -> str:
+    digest = hashlib.sha256()
     with Path(path).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        while not (abandon and abandon.is_set()) and (chunk := file.read(4 << 20)):
+            digest.update(chunk)
+    return digest.hexdigest()
 
 
 def _read_nifti(path: Path, options: Options, keep_alive: object = None) -> StoredScan:
     image = open_image(path)
     _check_size(image)
     _check_options(image, options)
-    files = _files(image, options)
+    files, abandon = _files(image, options), Event()
     mask = _read_mask(files["mask"], image) if "mask" in files else None
-    pool = ThreadPoolExecutor(1)  # unpacking keeps only one core busy
-    scan_hash = pool.submit(file_hash, path)
-    pool.shutdown(wait=False)
-    if image.count == 1:
-        scan = _read_fa(image, files.get("v1"), options)
-    elif image.count == 6:
-        scan = _read_tensors(image, options)
-    else:
-        scan = _read_series(image, options, keep_alive)
-    hashes = {
-        role: scan_hash.result() if role == "scan" else file_hash(file)
-        for role, file in files.items()
-    }
-    return replace(scan, mask=mask, findings=image.findings + scan.findings, hashes=hashes)
+    with ThreadPoolExecutor(1) as pool:  # unpacking keeps only one core busy
+        hashes = {role: pool.submit(file_hash, file, abandon) for role, file in files.items()}
+        try:
+            if image.count == 1:
+                scan = _read_fa(image, files.get("v1"), mask, options)
+            elif image.count == 6:
+                scan = _read_tensors(image, options)
+            else:
+                scan = _read_series(image, options, keep_alive)
+        except BaseException:
+            abandon.set()  # a refusal does not wait for a huge file's hash
+            raise
+    digests = {role: future.result() for role, future in hashes.items()}
+    return replace(scan, mask=mask, findings=image.findings + scan.findings, hashes=digests)
 
 
 def _files(image: Image, options: Options) -> dict[str, Path]:
@@ -121,8 +125,10 @@ def _read_tensors(image: Image, options: Options) -> StoredScan:
     return _stored(image, tensors, frame, findings)
 
 
-def _read_fa(image: Image, v1_path: Path | None, options: Options) -> StoredScan:
-    fa = maps.read_fa(image)
+def _read_fa(
+    image: Image, v1_path: Path | None, mask: np.ndarray | None, options: Options
+) -> StoredScan:
+    fa = maps.read_fa(image, mask)
     if v1_path is None:
         return _stored(image, FaMap(fa), np.eye(3))
     v1 = _open_on_grid(v1_path, image, "V1 image")

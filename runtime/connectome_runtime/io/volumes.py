@@ -1,5 +1,6 @@
 """A series' volumes, one at a time, in bounded memory."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -18,14 +19,26 @@ class Volumes:
         self._keep_alive = keep_alive  # the temporary folder that holds the file, if any
         self._indices: Sequence[int] = range(image.count)
         self._held: dict[int, np.ndarray] = {}
+        self._passes_left = math.inf
 
     def __len__(self) -> int:
         return len(self._indices)
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        if self._held:
-            return (self._image.decode(self._held[index]) for index in self._indices)
-        return map(self._image.decode, self._image.stored_volumes(self._indices))
+        if not self._held:
+            yield from map(self._image.decode, self._image.stored_volumes(self._indices))
+            return
+        held = self._held
+        for index in self._indices:
+            if index == self._indices[-1]:
+                self._passes_left -= 1
+                if self._passes_left <= 0:
+                    self._held = {}
+            yield self._image.decode(held[index])
+
+    def release_after(self, passes: int) -> None:
+        """Give the memory back after this many more passes. Any later one reads the file again."""
+        self._passes_left = passes
 
     def select(self, indices: Sequence[int]) -> None:
         """Narrow to these volumes of the file, in rising order, and load them if they fit."""

@@ -23,7 +23,7 @@ def missing_regions(measurement: Measurement) -> np.ndarray:
 
 
 def names_of(which: np.ndarray, names: Sequence[str]) -> list[str]:
-    return [names[index] for index in np.flatnonzero(which)]
+    return [names[index] for index in np.flatnonzero(which).tolist()]
 
 
 def check_missing(missing: np.ndarray, names: Sequence[str]) -> list[Finding]:

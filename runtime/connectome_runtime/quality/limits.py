@@ -108,6 +108,16 @@ REGISTRATION = (
     ),
 )
 
+# A lone 3D image has nothing else to show that it is FA. A mean weighted image reaches 0.37.
+LONE_FA = (
+    Limit(
+        "not_fa", "affine_fit", "below", 0.43, 0.43,
+        "this 3D image is not an FA map of a brain: it correlates with the template's at only"
+        " {:.2f}",
+        "give a 4D diffusion series, a tensor, or an FA map",
+    ),
+)
+
 ACQUISITION = (
     Limit(
         "motion", "motion_mean_mm", "above", 3, 10,

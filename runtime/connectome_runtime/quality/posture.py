@@ -17,6 +17,7 @@ from connectome_runtime.scan import Grid
 SURE_FIT = 0.53  # no turned head has fitted this well, so above it none is tried
 POOR_FIT = 0.46  # nor has a head on its side, or a slab that was registered to the wrong place
 CLEAR_GAIN = 0.08
+SAME_FIT = 0.02
 DEEP_CUT = 0.6  # the brain's area at an edge of the field of view, as a share of its largest
 
 # Turns that bring a head back, up to a swap of left and right, which the images cannot show.
@@ -37,8 +38,10 @@ def check_posture(measurement: Measurement, device: Device) -> list[Finding]:
     if fit >= SURE_FIT:
         return []
     turns = FLIPS + QUARTER_TURNS if fit < POOR_FIT else FLIPS
-    best, how = max((affine_fit(_turned(tissue, turn), device), name) for name, turn in turns)
-    if best > fit + CLEAR_GAIN:
+    fits = [(affine_fit(_turned(tissue, turn), device), name) for name, turn in turns]
+    # Registration can undo a right angle too, so the first that comes near the best is named.
+    best, how = next(found for found in fits if found[0] > max(fits)[0] - SAME_FIT)
+    if best > max(fit + CLEAR_GAIN, POOR_FIT):
         cause = (
             f"the header has the head {how}: FA correlates with the template's at {fit:.2f} as it"
             f" is, and at {best:.2f} turned back"

@@ -69,7 +69,7 @@ def assess(
     if correction is not None:
         findings.append(_wrong_axes(correction))
     if measurement.population_directions:
-        findings.append(POPULATION_DIRECTIONS)
+        findings += [*limits.judge(limits.LONE_FA, metrics), POPULATION_DIRECTIONS]
     missing = coverage.missing_regions(measurement)
     findings += coverage.check_missing(missing, names)
     findings += limits.judge(limits.REGISTRATION + limits.ACQUISITION, metrics)

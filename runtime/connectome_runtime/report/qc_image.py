@@ -1,6 +1,6 @@
 """qc.png: the regions over the scan's FA, the matrix and the findings.
 
-It is drawn straight in palette indices, which takes a fifth of the time of RGB to compress.
+It is drawn straight in palette indices, which leaves a third of RGB's bytes to compress.
 """
 
 import colorsys
@@ -68,8 +68,8 @@ def _draw_slices(image: Image.Image, measurement: Measurement) -> None:
         width, height = (extent * min(1, TILE / extent.max())).astype(int).clip(1).tolist()
         grey = (mask * (0.1 + np.nan_to_num(fa)) * WHITE).clip(0, WHITE).astype(np.uint8)
         tile = np.array(Image.fromarray(grey).resize((width, height), Image.Resampling.BILINEAR))
-        drawn = Image.fromarray(labels.astype(np.uint8))
-        drawn = np.asarray(drawn.resize((width, height), Image.Resampling.NEAREST))
+        coarse = Image.fromarray(labels.astype(np.uint8))
+        drawn = np.asarray(coarse.resize((width, height), Image.Resampling.NEAREST))
         owner = np.maximum(drawn[:-1, :-1], np.maximum(drawn[1:, :-1], drawn[:-1, 1:]))
         edge = (drawn[:-1, :-1] != drawn[1:, :-1]) | (drawn[:-1, :-1] != drawn[:-1, 1:])
         tile[:-1, :-1][edge] = REGIONS + owner[edge]
