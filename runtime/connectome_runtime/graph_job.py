@@ -35,6 +35,7 @@ class _Results:
     names: list[str]  # of the graphs
     writers: dict[str, Callable[[Path], None]] = field(default_factory=dict)
     summary: list[str] = field(default_factory=list)
+    conversion: float = 1.0  # from the units of the results to the model's
 
     def add_table(self, name: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         self.writers[name] = partial(write_text, text=format_table(["matrix", *header], rows))
@@ -65,7 +66,9 @@ class GraphJob:
         self._spare_inputs()
         compares = bool(self.score or self.against or self.residuals)
         bundle = None if self.no_model else Bundle.load(self.bundle)
-        given, names = read_all(self.matrices)
+        needs_gtg = compares or self.unusual
+        classifies = bundle is not None and "classifier" in bundle and not needs_gtg
+        given, names = read_all(self.matrices, missing=classifies)
         truth = read_all([self.against])[0] if self.against else None
         results, model = _Results(names), None
         if bundle:
@@ -74,7 +77,10 @@ class GraphJob:
                 regions = bundle["classifier"].metadata["regions"]
                 ordered = given.in_order(regions, self.matrices[0])
                 results.add_classes(classify(ordered.weights, bundle, runner, ordered.regions))
-                if "gtg" not in bundle and not (compares or self.unusual):
+                if classifies and "gtg" not in bundle:
+                    return self._write(results)
+                if classifies and np.isnan(given.weights).any():
+                    results.summary.append("Some edges are NaN, so nothing was reconstructed")
                     return self._write(results)
             model = GraphTreeGen.load(bundle, runner)
         if compares and truth is None and (model is None or model.specification.translates):
@@ -108,6 +114,7 @@ class GraphJob:
             made = Matrices(output.matrices, given.regions and specification.target_regions)
             embeddings = output.embeddings
         else:
+            results.conversion = float(np.median(output.conversions))
             made = Matrices(output.matrices, ordered.regions).in_order(given.regions, "the result")
             embeddings = output.embeddings[:, ordered.order_of(given.regions, "the result")]
         results.writers["embeddings.npy"] = partial(_write_array, array=embeddings)
@@ -133,7 +140,7 @@ class GraphJob:
             guesses = {"result": made.weights}
             if model:
                 regions = model.specification.target_regions
-                mean = Matrices(model.arrays["mean_target"][None], regions)
+                mean = Matrices(model.arrays["mean_target"][None] / results.conversion, regions)
                 guesses["training mean"] = mean.in_order(made.regions, "the model").weights
             scores = score_each(guesses, true)
             rows = zip(results.names, *scores["result"].values(), strict=True)

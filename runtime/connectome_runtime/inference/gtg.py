@@ -94,7 +94,7 @@ class GraphTreeGen:
         """Reconstruct one graph and find its unusual regions. `missing` marks regions not seen."""
         self.check_reviews(len(matrix))
         missing = np.zeros(len(matrix), bool) if missing is None else missing
-        unseen = (missing[:, None] | missing) & ~np.eye(len(matrix), dtype=bool)
+        unseen, diagonal = missing[:, None] | missing, np.eye(len(matrix), dtype=bool)
         usual = self.arrays["usual_source"]
         seen, usually = (level(np.where(unseen, 0, [graph])) for graph in (matrix, usual))
         conversion = self._conversions(seen * self.specification.levels[1] / (usually + 1e-300))
@@ -108,7 +108,7 @@ class GraphTreeGen:
         scores = np.where(missing, np.nan, (lacking - norms.centre) / norms.spread)
         order = np.argsort(-scores)
         return Review(
-            np.where(unseen, np.nan, plain / conversion),
+            np.where(unseen & ~diagonal, np.nan, plain / conversion),
             np.where(missing[:, None], np.nan, embedding[0]),
             scores,
             order[scores[order] > norms.threshold],

@@ -19,6 +19,10 @@ class Subtrees:
         chunks = (np.abs(weights[start : start + step]) for start in range(0, len(weights), step))
         return np.concatenate([self._grow(chunk) for chunk in chunks])
 
+    def largest(self, nodes: int) -> int:
+        """The most members that a subtree can have."""
+        return min(nodes, sum((self.branches or nodes) ** hop for hop in range(self.hops + 1)))
+
     def _grow(self, weights: np.ndarray) -> np.ndarray:
         """A breadth-first search from every root at once."""
         nodes = weights.shape[-1]
@@ -35,7 +39,10 @@ class Subtrees:
     def _followed(self, rows: np.ndarray) -> np.ndarray:
         if self.branches is None or self.branches >= rows.shape[-1]:
             return rows > 0
-        return (rows > 0) & (rows >= np.sort(rows)[..., -self.branches, None])
+        last = np.sort(rows)[..., -self.branches, None]
+        stronger, tied = rows > last, rows == last
+        places_left = self.branches - stronger.sum(axis=-1, keepdims=True)
+        return (rows > 0) & (stronger | (tied & (tied.cumsum(axis=-1) <= places_left)))
 
 
 def entropy(weights: np.ndarray) -> np.ndarray:

@@ -89,10 +89,10 @@ def split_key(path: Path) -> tuple[Path, str | None]:
     return (path.with_name(name), key) if name and not path.exists() else (path, None)
 
 
-def read_all(paths: Sequence[Path | str]) -> tuple[Matrices, list[str]]:
+def read_all(paths: Sequence[Path | str], missing: bool = False) -> tuple[Matrices, list[str]]:
     """The matrices of several files or folders as one stack, and a name for each."""
     paths = [file for path in paths for file in _files_in(Path(path))]
-    parts = [read_matrices(path) for path in paths]
+    parts = [read_matrices(path, missing=missing) for path in paths]
     regions = next((part.regions for part in parts if part.regions), None)
     stacks, names = [], []
     for path, part in zip(paths, parts, strict=True):
@@ -170,10 +170,10 @@ def _files_in(path: Path) -> list[Path]:
 
 def _repaired(graph: np.ndarray, where: object, missing: bool) -> np.ndarray:
     np.fill_diagonal(graph, 0)
-    empty = np.nan_to_num(graph, posinf=1, neginf=1) == 0
     below = np.tri(len(graph), k=-1, dtype=bool)
     for triangle in (below, below.T):
-        if empty[triangle].all() and not empty.all():
+        is_blank = np.isnan(graph[triangle]).all() or not graph[triangle].any()
+        if is_blank and np.nan_to_num(graph[triangle.T]).any():
             graph = np.where(triangle, graph.T, graph)
             break
     if (faulty := np.isinf(graph) if missing else ~np.isfinite(graph)).any():

@@ -89,7 +89,10 @@ def _without_margins(rows: list[Row]) -> list[Row]:
         filled = [cell for cell in row.cells if cell]
         return len(filled) == 1 and _are_names(filled)
 
-    rows = list(dropwhile(is_remark, reversed(list(dropwhile(is_remark, rows)))))[::-1]
+    rows = list(dropwhile(is_remark, rows))
+    # The last row of an upper triangle is a bare name too, but the header has it.
+    while rows and is_remark(rows[-1]) and "".join(rows[-1].cells) not in rows[0].cells:
+        rows.pop()
     margin = min((next(i for i, c in enumerate(row.cells) if c) for row in rows), default=0)
     return [Row(row.line, row.cells[margin:]) for row in rows]
 

@@ -1,6 +1,7 @@
 """GraphTreeGen's residual maps: the truth, the result and their difference."""
 
 from collections.abc import Sequence
+from pathlib import PurePath
 
 import numpy as np
 from markupsafe import escape
@@ -22,7 +23,9 @@ def residual_maps(results: np.ndarray, truths: np.ndarray, names: Sequence[str])
         top = float(max(np.abs(true).max(), np.abs(result).max()))
         log = bool(top > 20 * np.abs(true).mean())  # heavy tails would leave a linear scale blank
         pictures = {
-            f"{role} case, truth: {names[index][-40:]}": figures.matrix(true, log=log, top=top),
+            f"{role} case, truth: {PurePath(names[index]).name[-40:]}": figures.matrix(
+                true, log=log, top=top
+            ),
             "Result": figures.matrix(result, log=log, top=top),
             f"Residual, MAE {errors[index]:.3g}": figures.matrix(np.abs(result - true), log=log),
         }

@@ -19,9 +19,9 @@ class Settings:
     structure_loss: float = 1.0  # the paper's alpha
     weight_loss: float = 1.0  # and beta
     epochs: int | None = None  # by default, as many as make about `steps`
-    steps: int = 600
+    steps: int = 400
     batch_size: int = 8
-    learning_rate: float = 3e-3
+    learning_rate: float = 6e-3
     seed: int = 0
 
 

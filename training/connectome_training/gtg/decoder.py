@@ -1,5 +1,7 @@
 """From node embeddings, and nothing else of the input, to edges."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
@@ -25,31 +27,37 @@ class PairwiseDecoder(nn.Module):
         inputs = 3 * settings.embedding + (FirstGuess.HINTS if self.guess else 0)
         self.structure = _mlp(inputs, settings.hidden) if settings.structure_branch else None
         self.weight = _mlp(inputs, settings.hidden) if settings.weight_branch else None
-        with torch.no_grad():
-            for branch, start in ((self.structure, 1.0), (self.weight, 0.0)):
-                if branch and self.guess:  # begin with the first guess, unchanged
-                    branch[-1].weight.zero_()
-                    branch[-1].bias.fill_(start)
+        for branch in filter(None, (self.structure, self.weight) if self.guess else ()):
+            for parameter in branch[-1].parameters():  # begin with the first guess, unchanged
+                nn.init.zeros_(parameter)
 
     def forward(self, embeddings: Tensor, pairs: Pairs = ALL) -> tuple[Tensor, Tensor]:
         """Weights and logits, each [B, pairs]."""
         first, second = self.first[pairs], self.second[pairs]
-        hints = []
+        start: Guess | None = None
         if self.guess:
             graphs, embeddings = self.guess(embeddings)
-            guess = graphs.flatten(1).index_select(1, first * graphs.shape[1] + second)
-            hints = [self.guess.hints(guess, self.guess.centre[first, second], pairs)]
+            start = self.guess.at(graphs, first * graphs.shape[1] + second, pairs)
         one, other = embeddings.index_select(1, first), embeddings.index_select(1, second)
-        features = torch.cat([one, other, (one - other).abs(), *hints], 2)
+        features = torch.cat(
+            [one, other, (one - other).abs(), *([start.hints] if start else [])], 2
+        )
 
-        logits = self.structure(features)[..., 0] if self.structure else None
-        if self.weight is None:
-            assert logits is not None, "the decoder needs one of its branches"
+        if self.structure:
+            logits = self.structure(features)[..., 0]
+            logits = start.logits + logits if start else logits
+        if not self.weight:
             return logits.sigmoid(), logits
         weights = self.weight(features)[..., 0]
-        if self.guess:
-            weights = guess + self.guess.error[pairs] * weights
-        return weights, torch.ones_like(weights) if logits is None else logits
+        weights = start.weights + start.error * weights if start else weights
+        return weights, logits if self.structure else torch.ones_like(weights)
+
+
+class Guess(NamedTuple):
+    weights: Tensor  # [B, pairs]
+    logits: Tensor
+    error: Tensor  # [pairs], the scale of a correction to the weights
+    hints: Tensor  # [B, pairs, HINTS], for the MLPs
 
 
 class FirstGuess(nn.Module):
@@ -87,17 +95,21 @@ class FirstGuess(nn.Module):
         # A node's own map sees few examples, so it is made to learn more slowly.
         return graphs, shared + 0.1 * along_rows(embeddings, self.from_embedding) + self.offset
 
-    def hints(self, guess: Tensor, centre: Tensor, pairs: Pairs) -> Tensor:
+    def at(self, graphs: Tensor, entries: Tensor, pairs: Pairs) -> Guess:
+        """For some pairs, which are at `entries` of the flattened graphs."""
+        weights = graphs.flatten(1).index_select(1, entries)
         least = 1e-3 * self.spread.mean() + 1e-6
         error, spread = self.error[pairs] + least, self.spread[pairs] + least
+        certainty = (weights / error).asinh()
         hints = (
-            guess.asinh(),
-            (guess / error).asinh(),
-            ((guess - centre) / spread).clamp(-5, 5),
-            (error / (self.error.mean() + least)).log().expand_as(guess),
-            (self.prior[pairs] / 3).expand_as(guess),
+            weights.asinh(),
+            certainty,
+            ((weights - self.centre.flatten()[entries]) / spread).clamp(-5, 5),
+            (error / (self.error.mean() + least)).log().expand_as(weights),
+            (self.prior[pairs] / 3).expand_as(weights),
         )
-        return torch.stack(hints, 2)
+        logits = self.prior[pairs] + certainty.abs()
+        return Guess(weights, logits, self.error[pairs], torch.stack(hints, 2))
 
     @torch.no_grad()
     def start_from(self, code: RowCode, embeddings: Tensor, targets: Tensor) -> None:

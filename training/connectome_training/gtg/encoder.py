@@ -1,5 +1,7 @@
 """From a graph and its subtrees to an embedding of each node."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -35,13 +37,12 @@ class Encoder(nn.Module):
     def forward(self, weights: Tensor, members: Tensor, linear: Tensor | None = None) -> Tensor:
         """Embeddings [B, target nodes, width]. Training passes the `linear` part ready made."""
         features = (weights - self.centre) / self.spread
-        edges = weights.abs() if self.linear else (weights != 0).to(weights.dtype)
-        adjacency = edges + torch.eye(weights.shape[1], device=weights.device)
-        embeddings = self.aggregator(features, self.trees(features, adjacency, members), members)
+        embeddings = self.aggregator(features, self.trees(features, weights, members), members)
         if self.node_map:
             embeddings = self.node_map(embeddings.transpose(1, 2)).transpose(1, 2)
         if self.linear:
-            embeddings = embeddings + (self.linear(weights) if linear is None else linear)
+            linear = self.linear(weights) if linear is None else linear
+            return linear + 0.3 * embeddings  # at full speed the GCNs overfit small cohorts
         return embeddings
 
 
@@ -92,18 +93,30 @@ class TreeEncoder(nn.Module):
 
     def __init__(self, nodes: int, settings: Settings) -> None:
         super().__init__()
+        self.size, self.weighted = settings.subtrees.largest(nodes), settings.extended
         widths = [nodes] + [settings.hidden] * (settings.layers - 1)
         self.layers = nn.ModuleList(Convolution(width, settings.hidden) for width in widths)
         self.project = nn.Linear(settings.hidden, settings.embedding)
 
-    def forward(self, features: Tensor, adjacency: Tensor, members: Tensor) -> Tensor:
-        # Subtrees are masks on one adjacency, so memory grows with N * m and not with N * N * m.
-        inside = members.transpose(1, 2)
-        norm = (inside * (adjacency @ inside).clamp(min=1).rsqrt())[..., None]  # [B, N, m, 1]
-        hidden = features[:, :, None]
-        for layer in self.layers:
-            hidden = layer(hidden, adjacency, norm)
-        return self.project((hidden * inside[..., None]).sum(1) / members.sum(2, keepdim=True))
+    def forward(self, features: Tensor, weights: Tensor, members: Tensor) -> Tensor:
+        # Each subtree is padded to the largest size possible, with nodes that are not `present`.
+        present, nodes = members.topk(self.size, dim=2)
+        entries = nodes[..., None] * weights.shape[1] + nodes[:, :, None]
+        edges = weights.flatten(1).gather(1, entries.flatten(1)).view_as(entries)
+        edges = edges.abs() if self.weighted else (edges != 0).to(edges.dtype)
+        edges = edges * present[..., None] * present[:, :, None]
+        adjacency = edges + torch.eye(self.size, device=edges.device)
+        norm = adjacency.sum(3, keepdim=True).rsqrt()
+        adjacency = norm * adjacency * norm.transpose(2, 3)
+
+        def from_whole_graph(sent: Tensor) -> Tensor:
+            rows = nodes.flatten(1)[..., None].expand(-1, -1, sent.shape[2])
+            return adjacency @ sent.gather(1, rows).unflatten(1, nodes.shape[1:])
+
+        hidden = features
+        for depth, layer in enumerate(self.layers):
+            hidden = layer(hidden, adjacency.matmul if depth else from_whole_graph)
+        return self.project((hidden * present[..., None]).sum(2) / present.sum(2, keepdim=True))
 
 
 class CrossTreeAggregator(nn.Module):
@@ -119,20 +132,24 @@ class CrossTreeAggregator(nn.Module):
         self.project = nn.Linear(hidden, settings.embedding)
 
     def forward(self, features: Tensor, trees: Tensor, members: Tensor) -> Tensor:
-        count, nodes = members.shape[1:]
-        links = nn.functional.pad(members, (0, count, nodes, 0))
-        adjacency = links + links.transpose(1, 2) + torch.eye(nodes + count, device=links.device)
-        norm = adjacency.sum(2).rsqrt()[..., None, None]
-        hidden = torch.cat([self.from_nodes(features), self.from_trees(trees)], 1)[:, :, None]
+        nodes = members.shape[2]
+        norm = (1 + torch.cat([members.sum(1), members.sum(2)], 1)).rsqrt()[..., None]
+
+        def propagate(sent: Tensor) -> Tensor:
+            sent = norm * sent
+            received = [members.transpose(1, 2) @ sent[:, nodes:], members @ sent[:, :nodes]]
+            return norm * (sent + torch.cat(received, 1))
+
+        hidden = torch.cat([self.from_nodes(features), self.from_trees(trees)], 1)
         hidden = hidden if self.skip else hidden.relu()
         for layer in self.layers:
-            update = layer(hidden, adjacency, norm)
+            update = layer(hidden, propagate)
             hidden = hidden + update if self.skip else update
-        return self.project(hidden[:, :nodes, 0])
+        return self.project(hidden[:, :nodes])
 
 
 class Convolution(nn.Module):
-    """A GCN layer on features [B, N, subgraphs, width]; `norm` is each degree to the power -1/2."""
+    """A GCN layer. `propagate` multiplies by the normalised adjacency, with self-loops."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -140,7 +157,5 @@ class Convolution(nn.Module):
         self.bias = nn.Parameter(torch.zeros(outputs))
         nn.init.xavier_uniform_(self.linear.weight)
 
-    def forward(self, features: Tensor, adjacency: Tensor, norm: Tensor) -> Tensor:
-        sent = norm * self.linear(features)
-        received = (adjacency @ sent.flatten(2)).unflatten(2, sent.shape[2:])
-        return (norm * received + self.bias).relu()
+    def forward(self, features: Tensor, propagate: Callable[[Tensor], Tensor]) -> Tensor:
+        return (propagate(self.linear(features)) + self.bias).relu()

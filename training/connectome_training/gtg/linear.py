@@ -89,36 +89,51 @@ def fit_translation(
     Also returns each example's embeddings as predicted without its person. The networks train on
     those, or they would learn to trust the regression too far.
     """
-    mean, spread = edges.mean(0), edges.std(0, correction=0)
-    gain = torch.where(spread > 1e-6, 1 / spread, 0)
-    left, singular, right = torch.linalg.svd((edges - mean) * gain, full_matrices=False)
-    usual = targets.mean(0)
+    mean, spread, usual = edges.mean(0), edges.std(0, correction=0), targets.mean(0)
     wanted = (targets - usual).flatten(1)
-    projected = left.T @ wanted
     folds = [split.test for split in cross_validation(people, min(20, len(set(people))))]
-
-    def unseen_errors(penalty: Tensor) -> Tensor:
-        kept = left * singular.square() / (singular.square() + penalty)
-        errors = wanted - kept @ projected
-        for fold in folds:
-            leverage = kept[fold] @ left[fold].T + 1 / len(edges)
-            errors[fold] = torch.linalg.solve(torch.eye(len(fold)) - leverage, errors[fold])
-        return errors
-
-    penalties = torch.logspace(-4, 2, 13) * (singular[0].square() + 1e-6)
-    penalty = min(penalties, key=lambda penalty: float(unseen_errors(penalty).square().mean()))
-    slopes = (singular / (singular.square() + penalty))[:, None] * projected
-    fitted = usual + (left * singular @ slopes).view_as(targets)
+    equal = torch.where(spread > 1e-6, 1 / spread, 0)
+    # In some data, edges that are steady across people say more than those that come and go.
+    steadiness = mean.abs() * equal
+    steady = equal * (steadiness.clamp(max=float(np.quantile(steadiness, 0.95))).square() + 0.1)
+    ridges = ((gain, _Ridge((edges - mean) * gain, wanted, folds)) for gain in (equal, steady))
+    gain, ridge = min(ridges, key=lambda pair: pair[1].error)
+    fitted = usual + (ridge.left * ridge.singular @ ridge.slopes).view_as(targets)
     code = fit_row_code(fitted, width)
 
     def embedded(differences: Tensor) -> Tensor:
         return along_rows(differences.view(-1, *usual.shape), code.into).flatten(1)
 
-    slopes = embedded(slopes)
-    up = torch.linalg.svd(singular[:, None] * slopes, full_matrices=False).Vh[:TRANSLATION_RANK]
-    down = gain[:, None] * (right.T @ (slopes @ up.T))
+    slopes = embedded(ridge.slopes)
+    up = torch.linalg.svd(ridge.singular[:, None] * slopes, full_matrices=False).Vh[
+        :TRANSLATION_RANK
+    ]
+    down = gain[:, None] * (ridge.right.T @ (slopes @ up.T))
     bias = embedded(usual - code.centre)[0]
-    unseen = embedded(wanted - unseen_errors(penalty)) @ up.T @ up + bias
+    unseen = embedded(wanted - ridge.unseen_errors) @ up.T @ up + bias
     padding = TRANSLATION_RANK - len(up)
     down, up = (torch.nn.functional.pad(part, (0, padding)) for part in (down, up.T))
     return Regression(mean, down, up.T, bias), code, unseen.view(len(edges), -1, width)
+
+
+class _Ridge:
+    """Ridge regression of centred data, with the penalty that best predicts each fold unseen."""
+
+    def __init__(self, inputs: Tensor, wanted: Tensor, folds: list[np.ndarray]) -> None:
+        left, singular, right = torch.linalg.svd(inputs, full_matrices=False)
+        projected = left.T @ wanted
+
+        def unseen_errors(penalty: Tensor) -> Tensor:
+            kept = left * singular.square() / (singular.square() + penalty)
+            errors = wanted - kept @ projected
+            for fold in folds:
+                leverage = kept[fold] @ left[fold].T + 1 / len(inputs)
+                errors[fold] = torch.linalg.inv(torch.eye(len(fold)) - leverage) @ errors[fold]
+            return errors
+
+        penalties = torch.logspace(-4, 2, 13) * (singular[0].square() + 1e-6)
+        penalty = min(penalties, key=lambda penalty: float(unseen_errors(penalty).square().mean()))
+        self.left, self.singular, self.right = left, singular, right
+        self.slopes = (singular / (singular.square() + penalty))[:, None] * projected
+        self.unseen_errors = unseen_errors(penalty)
+        self.error = float(self.unseen_errors.square().mean())

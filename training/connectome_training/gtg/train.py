@@ -42,7 +42,9 @@ def train(
             " several people in each"
         )
     split = hold_out(graphs.people, 0.2, graphs.labels, settings.seed)
-    epochs = settings.epochs or math.ceil(settings.steps * settings.batch_size / len(split.train))
+    epochs = settings.epochs
+    if epochs is None:
+        epochs = math.ceil(settings.steps / math.ceil(len(split.train) / settings.batch_size))
     networks, best_epoch = _fit(graphs, split, epochs, settings, run, f"{name}validated")
     validation = score(networks, graphs, split)
     if settings.extended:
@@ -98,7 +100,7 @@ def _fit(
         settings.batch_size,
         settings.learning_rate,
         anneal=settings.extended,
-        validate_every=math.ceil(epochs / 50),
+        validate_every=1 + epochs // 40,
         seed=settings.seed,
     )
     validate = objective.validate if len(split.test) else None
