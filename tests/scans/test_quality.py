@@ -40,9 +40,9 @@ BAD = {
         lambda h: h.but(data=with_noise(h.data[..., [0] * 13], 10)),
         "series of b=0 images",
     ),
-    "upside down": (lambda h: with_header_turned(h, -1, 1, -1), "has the head upside down:"),
-    "back to front": (lambda h: with_header_turned(h, -1, -1, 1), "has the head back to front"),
-    "on its side": (lambda h: h.turned(0, 0, 90), "turned by a right angle"),
+    "upside down": (lambda h: with_header_turned(h, -1, 1, -1), "upside down"),
+    "back to front": (lambda h: with_header_turned(h, -1, -1, 1), "back to front"),
+    "on its side": (lambda h: h.turned(0, 0, 90), "on its side"),
     "five directions": (lambda h: h.volumes([0, 1, 2, 3, 4, 5, 5]), "unevenly spread"),
     "table in another order": (
         lambda h: h.but(directions=h.directions[[0, *range(12, 0, -1)]]),

@@ -82,7 +82,8 @@ def test_files_written_by_mrtrix(head, tmp_path):
     files = head.but(data=head.data[20:30, 20:30, 20:30]).turned(20, -15, 25)
     path = files.save(tmp_path)
     for line in (
-        "mrconvert dwi.nii.gz -fslgrad dwi.bvec dwi.bval m.nii -strides 3,-1,2,4 -export_grad_mrtrix m.b",
+        "mrconvert dwi.nii.gz -fslgrad dwi.bvec dwi.bval m.nii"
+        " -strides 3,-1,2,4 -export_grad_mrtrix m.b",
         "dwi2tensor m.nii -grad m.b dt.nii -ols -iter 0",
     ):
         subprocess.run([*line.split(), "-quiet"], cwd=tmp_path, check=True)

@@ -98,17 +98,17 @@ def _is_whole(path: Path) -> bool:
 
 def _lacks_slices(path: Path, log: str) -> bool:
     """If every volume lacks the same slice, dcm2niix closes the gap, and only remarks on it."""
-    before, *_ = log.partition(f"{path.with_suffix('')} (")
+    before = log.partition(f"{path.with_suffix('')} (")[0]
     remarks = before.split("\nConvert ")[-2:][0]  # a series' remarks precede its own line
     counts = re.findall(r"expected (\d+) spatial locations per volume, but found (\d+)", remarks)
-    image = open_image(path)
-    numbers = re.findall(
-        rf"has {image.count} volumes, but volume index ranges from 1\.\.(\d+)", log
-    )
-    return (
-        "Interslice distance varies" in remarks
-        or any(int(found) < int(expected) for expected, found in counts)
-        or any(int(last) > image.count * image.layout.shape[2] for last in numbers)
+    if "assuming meaningful instance number" in remarks:  # their range is on standard error
+        image = open_image(path)
+        ranges = re.findall(
+            rf"has {image.count} volumes, but volume index ranges from 1..(\d+)", log
+        )
+        counts += [(last, image.count * image.layout.shape[2]) for last in ranges]
+    return "Interslice distance varies" in remarks or any(
+        int(found) < int(expected) for expected, found in counts
     )
 
 

@@ -17,37 +17,29 @@ from connectome_runtime.scan import Grid
 SURE_FIT = 0.53  # no turned head has fitted this well, so above it none is tried
 POOR_FIT = 0.46  # nor has a head on its side, or a slab that was registered to the wrong place
 CLEAR_GAIN = 0.08
-SAME_FIT = 0.02
 DEEP_CUT = 0.6  # the brain's area at an edge of the field of view, as a share of its largest
 
 # Turns that bring a head back, up to a swap of left and right, which the images cannot show.
-FLIPS = [
-    ("upside down", np.diag([1, 1, -1])),
-    ("back to front", np.diag([1, -1, 1])),
-    ("upside down and back to front", np.diag([1, -1, -1])),
-]
-QUARTER_TURNS = [
-    ("turned by a right angle", np.diag([1, *signs]) @ np.eye(3)[list(order)])
-    for order in list(permutations(range(3)))[1:]
+TURNS = [
+    np.diag([1, *signs]) @ np.eye(3)[list(order)]
+    for order in permutations(range(3))
     for signs in product((1, -1), repeat=2)
-]
+][1:]
+FLIPS = TURNS[:3]  # upside down, back to front, and both
 
 
 def check_posture(measurement: Measurement, device: Device) -> list[Finding]:
     tissue, fit = measurement.tissue, measurement.warp.affine_fit
     if fit >= SURE_FIT:
         return []
-    turns = FLIPS + QUARTER_TURNS if fit < POOR_FIT else FLIPS
-    fits = [(affine_fit(_turned(tissue, turn), device), name) for name, turn in turns]
-    # Registration can undo a right angle too, so the first that comes near the best is named.
-    best, how = next(found for found in fits if found[0] > max(fits)[0] - SAME_FIT)
-    if best > max(fit + CLEAR_GAIN, POOR_FIT):
-        cause = (
-            f"the header has the head {how}: FA correlates with the template's at {fit:.2f} as it"
-            f" is, and at {best:.2f} turned back"
-        )
-        remedy = "correct the orientation at its source, since left and right may be wrong too"
-        return [Finding("head_orientation", Severity.FAIL, cause, remedy)]
+    for turn in TURNS if fit < POOR_FIT else FLIPS:
+        if (turned := affine_fit(_turned(tissue, turn), device)) > max(fit + CLEAR_GAIN, POOR_FIT):
+            cause = (
+                "the header has the head upside down, back to front or on its side: FA correlates"
+                f" with the template's at {fit:.2f} as it is, and at {turned:.2f} when turned"
+            )
+            remedy = "correct the orientation at its source, since left and right may be wrong too"
+            return [Finding("head_orientation", Severity.FAIL, cause, remedy)]
     if fit < POOR_FIT and _is_cut_deeply(tissue.mask):
         cause = (
             "the field of view holds too little of the brain to place the regions: FA correlates"
