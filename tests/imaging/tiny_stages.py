@@ -33,7 +33,7 @@ def run(device):
 
     aligner = Aligner(images[0], GRID, everywhere, 150, device)
     found["alignment"], _ = aligner.align(
-        device.put(images), GRID, np.array([0]), np.array([1.0]), moved[None], AFFINE, 1
+        device.put(images), GRID, np.array([0]), np.array([1.0]), moved[None], AFFINE, 1, 0
     )
 
     fit = TensorFit(images[0], images[1] > 0.5, GRID, device)

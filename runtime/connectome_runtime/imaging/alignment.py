@@ -98,7 +98,7 @@ class Aligner:
 
     def align(
         self, volumes: Array, grid: Grid, channels: np.ndarray, tops: np.ndarray,
-        start: np.ndarray, freedoms: np.ndarray, iterations: int, tolerance: float = 0.05,
+        start: np.ndarray, freedoms: np.ndarray, iterations: int, tolerance: float,
     ) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
         """Maps [n, 4, 4] from fixed mm to the mm of `volumes[channels]`, and their information.
 
@@ -122,7 +122,7 @@ class Aligner:
             change = np.tile(np.eye(4), (len(active), 1, 1))
             change[:, :3] += (velocity[active] @ freedoms).reshape(-1, 3, 4) @ self.lever
             found[active] = found[active] @ np.linalg.inv(change)
-            active = active[np.abs(velocity[active]).max(axis=1) > tolerance]
+            active = active[np.linalg.norm(velocity[active], axis=1) > tolerance]
         return found, information
 
     def _scores(

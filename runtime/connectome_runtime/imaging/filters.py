@@ -101,6 +101,7 @@ def dilate(
     mask: np.ndarray, radius: float, spacing: float | np.ndarray = 1.0, device: Device = CPU
 ) -> np.ndarray:
     """All voxels within `radius` of the mask."""
+    radius *= 1.001  # it is often a multiple of the spacing, which headers hold only roughly
     steps = np.broadcast_to(spacing, 3)
     squares = [(np.arange(radius // step + 1) * step) ** 2 for step in steps]
     distances = Filter(squares, device, min_plus=True)(device.put(~mask * FAR))

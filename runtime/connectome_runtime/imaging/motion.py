@@ -9,6 +9,7 @@ from connectome_runtime.scan import Grid
 
 SAMPLES = 10_000
 ITERATIONS = 25
+TOLERANCE_MM = 0.08
 RIM_MM = 6  # of background around the brain, so that its edge takes part
 
 
@@ -30,8 +31,9 @@ class MotionEstimator:
         for kind, freedoms in ((weighted, AFFINE), (~weighted, RIGID)):  # b=0 has no eddy currents
             chosen = np.flatnonzero(kind)
             motion[chosen], _ = self.aligner.align(
-                volumes, self.grid, chosen, tops[chosen], motion[chosen], freedoms, ITERATIONS
-            )
+                volumes, self.grid, chosen, tops[chosen], motion[chosen], freedoms, ITERATIONS,
+                TOLERANCE_MM,
+            )  # fmt: skip
         return motion
 
 

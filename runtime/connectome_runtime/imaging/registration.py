@@ -27,7 +27,7 @@ LEVELS = (
     Level(shrink=2, blur=1.0, iterations=14, step=0.27, fluid=1.73),
     Level(shrink=1, blur=0.0, iterations=2, step=0.42, fluid=2.0),
 )
-AFFINE_STAGES = ((SIMILARITY, 3_000), (AFFINE, 12_000))  # freedoms and samples, by level
+AFFINE_STAGES = ((SIMILARITY, 3_000, 0.1), (AFFINE, 12_000, 0.02))  # freedoms, samples, tolerance
 AFFINE_ITERATIONS = 25
 # Degrees of pitch and mm of height to start from: heads nod, and slabs miss the top or the base.
 STARTS = ((0, 0), (-25, 0), (25, 0), (0, 22), (0, -18))
@@ -73,12 +73,13 @@ def _template(blur: float) -> np.ndarray:
 def _find_affine(pyramid: list[np.ndarray], grid: Grid, device: Device) -> np.ndarray:
     """From the scan's mm to the template's. The best of a few starts is refined."""
     found = _starts(_centre(pyramid[0], grid), _template_centre())
-    for level, image, (freedoms, samples) in zip(LEVELS, pyramid, AFFINE_STAGES, strict=False):
+    for level, image, stage in zip(LEVELS, pyramid, AFFINE_STAGES, strict=False):
+        freedoms, samples, tolerance = stage
         aligner = Aligner(image, grid, np.ones(grid.shape, bool), samples, device)
         moving, same = _template(level.blur), np.zeros(len(found), np.intp)
         found, information = aligner.align(
             put_floats(moving[None], device), template()[0], same, same + brightest(moving), found,
-            freedoms, AFFINE_ITERATIONS,
+            freedoms, AFFINE_ITERATIONS, tolerance,
         )  # fmt: skip
         found = found[[information.argmax()]]
     return found[0]
