@@ -1,0 +1,1 @@
+"""GraphTreeGen's accuracy: `python -m benchmarks.gtg`."""
