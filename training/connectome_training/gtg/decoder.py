@@ -121,10 +121,10 @@ class FirstGuess(nn.Module):
         self.row_spread.fill_(float(power[0].sqrt()) or 1.0)
         self.from_row.weight[: len(axes)] = axes.T[: self.from_row.out_features]
 
-        pairs = tuple(torch.triu_indices(*code.centre.shape, 1))
-        errors = sum(
-            (self(e[None])[0][0] - t).abs() for e, t in zip(embeddings, targets, strict=True)
-        )
+        pairs = tuple(torch.triu_indices(len(code.centre), len(code.centre), 1))
+        errors = torch.zeros_like(code.centre)
+        for embedding, target in zip(embeddings, targets, strict=True):
+            errors += (self(embedding[None])[0][0] - target).abs()
         self.spread.copy_((targets - code.centre).abs_().mean(0)[pairs])
         self.error.copy_(errors[pairs] / len(targets) + 0.02 * self.spread)
         self.prior.copy_(((targets.count_nonzero(0) + 0.5) / (len(targets) + 1)).logit()[pairs])

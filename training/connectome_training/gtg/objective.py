@@ -80,7 +80,8 @@ class Objective:
         linear = None if self.linear is None else self.linear[rows]
         embeddings = encoder(self.source[rows], self.members[rows].float(), linear)
         wanted = self.target[rows[:, None], decoder.first[pairs], decoder.second[pairs]]
-        return *decoder(embeddings, pairs), wanted
+        weights, logits = decoder(embeddings, pairs)
+        return weights, logits, wanted
 
     def _sample(self, size: int, generator: torch.Generator | None = None) -> Pairs:
         pairs = len(self.networks.decoder.first)
