@@ -115,8 +115,9 @@ def test_a_dask_cluster_gives_the_same_files(root, in_this_process):
         threads_per_worker=2,
         host="127.0.0.1",
         dashboard_address="127.0.0.1:0",
-        scheduler_kwargs={"dashboard": False},
+        scheduler_kwargs={"dashboard": False, "scheduler_file": str(root / "cluster.json")},
     ) as cluster:
         result = run(root, "--scheduler", cluster.scheduler_address)
+        assert "1 already current" in run(root, "--scheduler", str(root / "cluster.json")).output
     assert "1 of 2 scans failed" in result.output
     assert good(root, f"{GENERATED}.dense.tsv").read_bytes() == here

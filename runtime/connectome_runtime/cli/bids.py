@@ -1,6 +1,7 @@
 """connectome-bids: a cohort, as a BIDS App."""
 
 import re
+import time
 from collections import Counter
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -13,6 +14,7 @@ from connectome_runtime.cli.options import PATH, run_options
 from connectome_runtime.errors import ConnectomeError
 
 LEVELS = ("participant", "group")
+CONNECT_SECONDS = 15
 
 
 class BidsCommand(Command):
@@ -124,10 +126,15 @@ def _client(scheduler: str | None) -> AbstractContextManager[Any]:
         return nullcontext()
     from distributed import Client
 
+    address = scheduler if re.search(r":\d+$", scheduler) else None
+    deadline = time.monotonic() + CONNECT_SECONDS  # a scheduler just started has no file yet
+    while not (address or Path(scheduler).is_file()):
+        if time.monotonic() > deadline:
+            raise ConnectomeError(f"{scheduler} is neither a Dask scheduler file nor HOST:PORT")
+        time.sleep(0.1)
+    file = None if address else scheduler
     try:
-        if Path(scheduler).is_file():
-            return Client(scheduler_file=scheduler, set_as_default=False)
-        return Client(scheduler, set_as_default=False)
+        return Client(address, scheduler_file=file, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise ConnectomeError(f"no Dask scheduler answers at {scheduler}") from error
 

@@ -87,7 +87,7 @@ class Receiver:
             raise ConnectomeError(
                 f"cannot listen on {listener.host}:{listener.port}: {error.strerror}"
             ) from error
-        self.port: int = self._server.server_address[1]
+        self.port: int = self._server.server_address[1]  # type: ignore[union-attr]
 
     def close(self) -> None:
         """Senders are cut off, as one that stalls in mid-message would hold up an abort."""
