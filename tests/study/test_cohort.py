@@ -166,3 +166,14 @@ def test_matrices_that_do_not_fit_are_refused(tmp_path, table, monkeypatch):
     monkeypatch.setattr(networks, "MAX_VALUES", 10)
     with pytest.raises(InputError, match="over the limit"):
         read_networks([tmp_path / "stack.npy"])
+
+
+def test_notes_speak_only_of_the_scans_that_are_used(table, tmp_path):
+    statuses = {"a": "warn", "b": "pass", "stray": "warn", "other": "pass"}
+    for (name, status), edges in zip(statuses.items(), simulated_edges(4), strict=True):
+        bundle = {"bundle": "old" if name == "stray" else "new"}
+        write_result(tmp_path / "results" / name, edges, edges, status, hashes=bundle)
+    assert join(read_networks([tmp_path / "results"]), table("id,x a,1 b,2")).notes == [
+        "Scans used in spite of a quality warning: 1.",
+        "Left out other: it is not in the table; likewise 1 more.",
+    ]

@@ -11,6 +11,7 @@ from connectome_runtime.analysis.edges import ends
 from connectome_runtime.analysis.networks import Networks, Source
 from connectome_runtime.analysis.participants import Columns
 from connectome_runtime.errors import InputError
+from connectome_runtime.io.results import Record
 from connectome_runtime.io.tables import ID_COLUMNS, Table
 
 
@@ -64,7 +65,8 @@ def join(networks: Networks, table: Table | None = None, columns: Columns | None
     reasons |= {usable[i]: "a covariate is missing" for i in np.flatnonzero(~complete)}
     kept = [i for i in usable if i not in reasons]
     left_out = networks.left_out + [(entries[i].name, reasons[i]) for i in sorted(reasons)]
-    notes = [*networks.notes, *_left_out_notes(left_out)]
+    records = [record for i in kept if (record := networks.sources[i].record)]
+    notes = [*_remarks(records), *networks.notes, *_left_out_notes(left_out)]
     if len(kept) < 2:
         raise InputError(" ".join([f"a study needs two scans, and has {len(kept)}.", *notes]))
     if table is not None and (idle := len(table) - len({e.row for e in entries} - {None})):
@@ -137,9 +139,28 @@ def _reasons(networks: Networks, entries: list[_Entry], has_table: bool) -> dict
     return reasons
 
 
+def _remarks(records: list[Record]) -> list[str]:
+    """What could make the scans differ for reasons other than their brains."""
+    notes = []
+    if warned := sum(record["qc"]["status"] == "warn" for record in records):
+        notes.append(f"Scans used in spite of a quality warning: {warned}.")
+    if simulated := sum(bool((record.get("source") or {}).get("simulated")) for record in records):
+        notes.append(f"Simulated scans: {simulated}.")
+    if len({record.get("hashes", {}).get("bundle") for record in records}) > 1:
+        notes.append("The results come from different bundles, which can look like an effect.")
+    kinds = Counter(record.get("input", {}).get("kind") for record in records)
+    if len(kinds) > 1:
+        listed = ", ".join(f"{count} {kind}" for kind, count in kinds.items())
+        notes.append(
+            f"The inputs are of different kinds ({listed}), which can look like an effect."
+        )
+    return notes
+
+
 def _left_out_notes(left_out: list[tuple[str, str]]) -> list[str]:
     examples = {reason: name for name, reason in reversed(left_out)}
     return [
-        f"Left out {examples[reason]}{f' and {count - 1} more' if count > 1 else ''}: {reason}."
+        f"Left out {examples[reason]}"
+        f": {reason}{f'; likewise {count - 1} more' if count > 1 else ''}."
         for reason, count in Counter(reason for _, reason in left_out).items()
     ]

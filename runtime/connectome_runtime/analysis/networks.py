@@ -1,7 +1,6 @@
 """The networks of a study, from folders of results or from any matrix files."""
 
 import os
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -35,6 +34,7 @@ class Reading:
 class Source:
     name: str  # its path below the folder that all share, without a suffix
     aliases: tuple[str, ...] = ()  # such as its series UID
+    record: Record | None = None  # if it is a result of this product
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +93,7 @@ def _read_results(paths: list[Path], root: Path, reading: Reading) -> Networks:
         raise InputError(f"{root} has results on {len(atlases)} atlases; study each on its own")
     regions = list(atlases.pop())
     _check_size(len(usable), len(regions))
-    notes, measured = _remarks(records), None
+    notes, measured = [], None
     if kind in GENERATED and reading.with_measured:
         direct = [_has(record, "measured") and "atlas" not in record for record in records]
         if any(direct):
@@ -125,7 +125,7 @@ def _result_name(path: Path, root: Path) -> str:
 
 def _source(name: str, record: Record) -> Source:
     uid = (record.get("source") or {}).get("series_uid")
-    return Source(name, (uid,) if uid else ())
+    return Source(name, (uid,) if uid else (), record)
 
 
 def _has(record: Record, kind: str) -> bool:
@@ -155,24 +155,6 @@ def _result_edges(path: Path, record: Record, kind: str) -> np.ndarray:
     if kind.startswith("mean_"):  # without streamlines there is no FA or length to average
         matrix[matrix == 0] = np.nan
     return to_edges(matrix)
-
-
-def _remarks(records: list[Record]) -> list[str]:
-    """What could make the scans differ for reasons other than their brains."""
-    notes = []
-    if warned := sum(record["qc"]["status"] == "warn" for record in records):
-        notes.append(f"Scans used in spite of a quality warning: {warned}.")
-    if simulated := sum(bool((record.get("source") or {}).get("simulated")) for record in records):
-        notes.append(f"Simulated scans: {simulated}.")
-    if len({record.get("hashes", {}).get("bundle") for record in records}) > 1:
-        notes.append("The results come from different bundles, which can look like an effect.")
-    kinds = Counter(record.get("input", {}).get("kind") for record in records)
-    if len(kinds) > 1:
-        listed = ", ".join(f"{count} {kind}" for kind, count in kinds.items())
-        notes.append(
-            f"The inputs are of different kinds ({listed}), which can look like an effect."
-        )
-    return notes
 
 
 def _read_files(paths: list[Path], root: Path, reading: Reading) -> Networks:
