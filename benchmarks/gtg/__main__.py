@@ -41,8 +41,11 @@ def ten_metrics(title, task, methods, published=None):
         if published:
             yield "Published", *published
         for name, method in methods.items():
-            found = score(method(task), task.heldout.wanted)
-            yield name, f"{found['mae'].mean():.4g}", *(found[m].mean() for m in METRICS[1:])
+            runs = method if isinstance(method, list) else [method]
+            found = np.array([list(score(run(task), task.heldout.wanted).values()) for run in runs])
+            errors = found[:, 0].mean(1)
+            spread = f" ± {errors.std():.2g}" if runs[1:] else ""
+            yield name, f"{errors.mean():.4g}{spread}", *found.mean((0, 2))[1:]
 
     table([title, *METRICS], rows())
 
@@ -56,7 +59,7 @@ def reconstruction():
         "PCA, 16 a graph": baselines.pca,
         "PCA, 16 a node": baselines.row_autoencoder,
         "VGAE": baselines.vgae,
-        "`paper`": gtg("paper"),
+        "`paper`, 4 seeds": [gtg("paper", seed=seed) for seed in range(4)],
         "`edge`": gtg(),
     }
     task = tasks.load("abide_morph35", "view0", only="ASD")
@@ -64,7 +67,7 @@ def reconstruction():
 
 
 def ablations():
-    methods = SIMPLE | {"`edge`, linear paths alone": gtg(epochs=0)}
+    methods = SIMPLE | {"`edge`, linear paths alone": gtg(epochs=0), "`paper`, whole": gtg("paper")}
     for preset in PRESETS:
         methods |= {
             f"`{preset}`, no structure branch": gtg(preset, structure_branch=False),

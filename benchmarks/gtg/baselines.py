@@ -24,7 +24,8 @@ def median(task):
 
 def ridge(task):
     """From all edges to all edges, with a leave-one-out penalty. It has no bottleneck."""
-    model = make_pipeline(StandardScaler(), RidgeCV(np.logspace(-2, 6, 17)))
+    # A full PCA changes no prediction, and spares a table of edges by edges.
+    model = make_pipeline(StandardScaler(), PCA(svd_solver="full"), RidgeCV(np.logspace(-2, 6, 17)))
     model.fit(to_edges(task.train.source).astype(float), to_edges(task.train.wanted))
     return _clipped(to_matrix(model.predict(to_edges(task.heldout.source))), task)
 

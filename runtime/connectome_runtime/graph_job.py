@@ -193,7 +193,7 @@ def _add_unusual(model: GraphTreeGen, given: Matrices, results: _Results) -> Non
         review = model.review(graph)
         rows += [(name, regions[index], review.scores[index]) for index in review.unusual]
     results.add_table("unusual.tsv", ["region", "score"], rows)
-    results.summary.append(f"{len({row[0] for row in rows})} matrices have unusual regions")
+    results.summary.append(f"Matrices with unusual regions: {len({row[0] for row in rows})}")
 
 
 def _write_array(path: Path, array: np.ndarray) -> None:

@@ -135,6 +135,19 @@ def test_the_users_files_are_safe(graph, tmp_path):
     assert (tmp_path / "new.npy").read_bytes() == before
 
 
+def test_a_classifier_bundle_takes_missing_regions(trained, graph, tmp_path):
+    data = [trained / "train.npz", "-p", trained / "people.csv", "--group", "state"]
+    invoke(train_command, "classifier", *data, "--layers", 0, "--quiet", "-o", "c.pt")
+    bundling.export(bundling.read_recipes([tmp_path / "c.pt"]), tmp_path / "classifier")
+    given = np.load("new.npy")
+    given[0, 20] = given[0, :, 20] = np.nan
+    np.save("gaps.npy", given)
+    apply = [graph_command, "--bundle", "classifier", "-o", "classes.tsv"]
+    invoke(*apply, "gaps.npy")
+    assert read_table(tmp_path / "classes.tsv").text("predicted") == ["ill", "well"] * 3
+    assert "has no gtg model" in invoke(*apply, "new.npy", "--score", fails=True)
+
+
 def test_it_needs_no_pytorch(trained, graph):
     code = (
         "import sys; from connectome_runtime.cli.graph import main; main(standalone_mode=False);"

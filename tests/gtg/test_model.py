@@ -10,7 +10,9 @@ from connectome_training.gtg.data import Graphs
 from connectome_training.gtg.encoder import CrossTreeAggregator, TreeEncoder
 from connectome_training.gtg.linear import fit_translation
 from connectome_training.gtg.model import Networks
+from connectome_training.gtg.objective import Objective
 from connectome_training.gtg.train import cross_validate, train
+from connectome_training.run import Run
 from tests.gtg.support import cohort, distances, mae, symmetric
 
 QUICK = Settings(steps=30)
@@ -161,6 +163,15 @@ def test_either_branch_can_be_left_out(branch):
     checkpoint = train(Graphs.of(cohort(5)), settings)
     branches = {name.split(".")[1] for name in checkpoint.state if name.startswith("decoder")}
     assert branches == {"structure", "weight"} - {branch.removesuffix("_branch")}
+
+
+def test_a_job_cut_off_before_its_checkpoint_repeats_no_work(tmp_path, monkeypatch):
+    graphs = Graphs.of(cohort(8), cohort(8, nodes=6))
+    first = train(graphs, Settings(epochs=2), Run(output=tmp_path / "m.pt"))
+    monkeypatch.delattr(Networks, "solve_linear_paths")
+    monkeypatch.setattr(Objective, "loss", None)
+    second = train(graphs, Settings(epochs=2), Run(output=tmp_path / "m.pt"))
+    torch.testing.assert_close(second.state, first.state, atol=0, rtol=0)
 
 
 def test_cross_validation_beats_the_mean_in_every_fold():
