@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from connectome_runtime.io.nifti import Image
 
 MEMORY_BUDGET = 150 << 20  # bytes, in the stored type
+READ_AHEAD = 2  # volumes
 BRIGHTNESS_SAMPLES = 20_000
 
 
@@ -26,7 +28,7 @@ class Volumes:
 
     def __iter__(self) -> Iterator[np.ndarray]:
         if not self._held:
-            yield from map(self._image.decode, self._image.stored_volumes(self._indices))
+            yield from _ahead(map(self._image.decode, self._image.stored_volumes(self._indices)))
             return
         held = self._held
         for index in self._indices:
@@ -58,3 +60,12 @@ class Volumes:
         typical = np.median(samples, axis=0)
         head = typical >= min(typical.mean(dtype=float), typical.max())
         return samples[:, head].mean(axis=1, dtype=float).clip(1e-30)
+
+
+def _ahead(volumes: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+    """The same volumes, each unpacked by another thread while the one before is in use."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = [pool.submit(next, volumes, None) for _ in range(READ_AHEAD)]
+        while (volume := coming.pop(0).result()) is not None:
+            coming.append(pool.submit(next, volumes, None))
+            yield volume
