@@ -23,7 +23,8 @@ from connectome_runtime.io.dicom import NoDiffusionSeries
 from connectome_runtime.io.exports import blank_missing
 from connectome_runtime.io.outputs import write_result
 from connectome_runtime.io.padding import acquired_box, within
-from connectome_runtime.io.results import Record, as_finding, write_failure
+from connectome_runtime.io.reporting import write_failure
+from connectome_runtime.io.results import Record, as_finding
 from connectome_runtime.io.scans import StoredScan, file_hash, input_files, read_scan
 from connectome_runtime.io.user_atlas import UserAtlas, read_atlas
 from connectome_runtime.io.volumes import Volumes

@@ -7,7 +7,7 @@ import pytest
 
 from connectome_runtime.findings import Finding, Severity
 from connectome_runtime.io.exports import blank_missing
-from connectome_runtime.io.results import write_failure
+from connectome_runtime.io.reporting import write_failure
 from connectome_runtime.options import Options
 from connectome_runtime.report.network_measures import measure_network
 from connectome_runtime.report.scan_page import scan_page

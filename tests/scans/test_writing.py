@@ -7,13 +7,8 @@ import pytest
 from connectome_runtime import InputError
 from connectome_runtime.io.atomic import atomic_file, atomic_folder
 from connectome_runtime.io.naming import result_folders
-from connectome_runtime.io.results import (
-    INTERRUPTED,
-    publishing,
-    read_record,
-    write_failure,
-    write_record,
-)
+from connectome_runtime.io.reporting import write_failure
+from connectome_runtime.io.results import INTERRUPTED, publishing, read_record, write_record
 
 FULL = OSError(errno.ENOSPC, "No space left on device")
 NAMES = ("connectome.tsv", "measured.tsv", "qc.png")

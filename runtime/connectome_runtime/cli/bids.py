@@ -89,9 +89,10 @@ def main(
 
     from connectome_runtime.cohort.dataset import find_scans
     from connectome_runtime.cohort.derivatives import describe_dataset
-    from connectome_runtime.cohort.group import review_cohort, write_review
+    from connectome_runtime.cohort.group import review_cohort
     from connectome_runtime.cohort.participants import process_cohort
     from connectome_runtime.options import Options
+    from connectome_runtime.report.cohort_page import write_review
     from connectome_runtime.worker import Engine
 
     scans = find_scans(bids_dir, participants, sessions)

@@ -79,7 +79,7 @@ def main(
     """
     from connectome_runtime.analysis.comparison import Correction, Testing
     from connectome_runtime.analysis.study import Plan, run_study
-    from connectome_runtime.analysis.study_files import check_destination, write_study
+    from connectome_runtime.report.study_files import check_destination, write_study
 
     check_destination(output)
     cohort = read_cohort(**inputs, empty_is_missing=not keep_empty_regions)

@@ -9,10 +9,8 @@ import numpy as np
 from connectome_runtime.cohort.dataset import BidsScan
 from connectome_runtime.cohort.derivatives import record_path
 from connectome_runtime.errors import InputError
-from connectome_runtime.io.atomic import write_text
 from connectome_runtime.io.results import Record, read_record
 from connectome_runtime.io.scans import file_hash
-from connectome_runtime.io.tables import format_table
 
 OUTLIER_SCORE = 3.5
 FEWEST_SCANS = 5  # with fewer, nothing is called an outlier
@@ -81,25 +79,6 @@ def review_cohort(scans: Sequence[BidsScan], output: Path) -> list[Row]:
         rows,
         key=lambda row: (row.status != "fail", not row.outlying, row.usable, -(row.score or 0)),
     )
-
-
-def write_review(rows: Sequence[Row], output: Path) -> Path:
-    """Write group_qc.tsv and group_qc.html, and return the page's path."""
-    from connectome_runtime.report.cohort_page import cohort_page
-
-    header = ["scan", "participant_id", "status", "outlier_score", "outlier_in", *METRICS]
-    cells = [
-        [
-            *(row.scan.stem, row.scan.folder.parts[0], row.status, row.score),
-            " ".join(row.outlying) or None,
-            *(row.values.get(name) for name in METRICS),
-            " ".join(finding["code"] for finding in row.findings) or None,
-        ]
-        for row in rows
-    ]
-    write_text(output / "group_qc.tsv", format_table([*header, "findings"], cells))
-    write_text(output / "group_qc.html", cohort_page(rows))
-    return output / "group_qc.html"
 
 
 def _read(scan: BidsScan, output: Path) -> tuple[Row, np.ndarray | None]:

@@ -15,14 +15,8 @@ from connectome_runtime.cohort.derivatives import publish, record_path
 from connectome_runtime.errors import ConnectomeError, InputError
 from connectome_runtime.findings import Finding
 from connectome_runtime.inference.onnx_cpu import thread_count
-from connectome_runtime.io.results import (
-    RECORD,
-    Record,
-    as_finding,
-    is_current,
-    read_record,
-    write_failure,
-)
+from connectome_runtime.io.reporting import write_failure
+from connectome_runtime.io.results import RECORD, Record, as_finding, is_current, read_record
 from connectome_runtime.options import Options
 from connectome_runtime.worker import CrashError, Engine, Worker, guarded
 

@@ -10,7 +10,8 @@ from connectome_runtime.imaging.measurement import Measurement
 from connectome_runtime.io import exports
 from connectome_runtime.io.matrices import format_matrix
 from connectome_runtime.io.nifti import write_volume
-from connectome_runtime.io.results import add_report, publishing, write_record
+from connectome_runtime.io.reporting import add_report
+from connectome_runtime.io.results import publishing, write_record
 from connectome_runtime.report.qc_image import write_qc_image
 from connectome_runtime.result import Direct, Result
 

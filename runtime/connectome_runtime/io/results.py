@@ -15,7 +15,6 @@ from connectome_runtime.errors import InputError
 from connectome_runtime.findings import Finding, Severity
 from connectome_runtime.io.atomic import write_text
 from connectome_runtime.io.refusal import Refusal
-from connectome_runtime.options import Options
 
 FORMAT_VERSION = 1
 RECORD = "result.json"
@@ -72,28 +71,6 @@ def write_record(
         {**record, "outputs": sorted(set(outputs) - {name})}, indent=2, allow_nan=False
     )
     write_text(folder / name, text + "\n")
-
-
-def write_failure(
-    folder: Path,
-    finding: Finding,
-    options: Options | None = None,
-    source: Mapping[str, Any] | None = None,
-) -> None:
-    """Replace the result in a folder with the record of why there is none."""
-    record = failure_record(finding) | {"source": dict(source or {})}
-    with publishing(folder) as staging:
-        write_record(staging, record, ())
-        if options and options.report:
-            add_report(staging, record)
-
-
-def add_report(staging: Path, record: Record) -> None:
-    """Add report.html to a staged result. It is made from the files, the record among them."""
-    from connectome_runtime.report.scan_page import write_report
-
-    write_report(staging)
-    write_record(staging, record, (path.name for path in staging.iterdir()))
 
 
 @contextmanager

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from connectome_runtime.analysis.comparison import Correction
+from connectome_runtime.analysis.edge_table import edge_columns, strongest_first
 from connectome_runtime.analysis.edges import to_matrix
 from connectome_runtime.analysis.study import Contrast, Study
-from connectome_runtime.analysis.study_files import edge_columns, strongest_first
 from connectome_runtime.report import figures
 from connectome_runtime.report.page import render_page
 

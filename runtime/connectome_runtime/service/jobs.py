@@ -13,7 +13,8 @@ from connectome_runtime.io.dicom import NoDiffusionSeries
 from connectome_runtime.io.gradients import find_table
 from connectome_runtime.io.nifti import open_image
 from connectome_runtime.io.refusal import Refusal
-from connectome_runtime.io.results import RECORD, as_finding, read_record, write_failure
+from connectome_runtime.io.reporting import write_failure
+from connectome_runtime.io.results import RECORD, as_finding, read_record
 from connectome_runtime.options import Options
 from connectome_runtime.worker import Engine
 

@@ -13,7 +13,8 @@ from platformdirs import user_state_path
 
 from connectome_runtime.errors import ConnectomeError, InputError
 from connectome_runtime.io.atomic import flush, write_text
-from connectome_runtime.io.results import RECORD, as_finding, read_record, write_failure
+from connectome_runtime.io.reporting import write_failure
+from connectome_runtime.io.results import RECORD, as_finding, read_record
 from connectome_runtime.io.tables import format_table
 from connectome_runtime.options import Options
 from connectome_runtime.service import jobs

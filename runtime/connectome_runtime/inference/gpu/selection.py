@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from connectome_runtime.errors import DeviceError
+from connectome_runtime.inference.backend import NETWORK_PATHS, Backend
 from connectome_runtime.inference.bundle import Bundle
-from connectome_runtime.inference.devices import NETWORK_PATHS, Backend
 from connectome_runtime.inference.gpu import paths
 from connectome_runtime.inference.gpu.stream import Gpu, find_gpu
 from connectome_runtime.inference.onnx_cpu import CpuRunner

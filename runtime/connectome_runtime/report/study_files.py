@@ -8,11 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
+from connectome_runtime.analysis.edge_table import edge_columns, strongest_first
 from connectome_runtime.analysis.edges import ends
-from connectome_runtime.analysis.study import Contrast, Study
+from connectome_runtime.analysis.study import Study
 from connectome_runtime.errors import InputError
 from connectome_runtime.io.atomic import write_text
 from connectome_runtime.io.tables import format_table
+from connectome_runtime.report.study_page import render_study
 
 FORMAT_VERSION = 1
 RECORD, REPORT = "study.json", "report.html"
@@ -40,8 +42,6 @@ def check_destination(folder: Path) -> list[str]:
 
 def write_study(study: Study, folder: Path) -> Path:
     """Write the study, replacing an earlier one and nothing else. Returns the report's path."""
-    from connectome_runtime.report.study_page import render_study
-
     earlier = check_destination(folder)
     texts = {"scans.tsv": format_table(None, _scans(study))}
     if study.contrasts:
@@ -69,36 +69,6 @@ def write_study(study: Study, folder: Path) -> Path:
     for name, text in texts.items():
         write_text(folder / name, text)
     return folder / REPORT
-
-
-def edge_columns(contrast: Contrast, regions: list[str]) -> dict[str, np.ndarray]:
-    """What edges.tsv says of every edge in one comparison."""
-    main, measured = contrast.main, contrast.measured
-    names = np.array(regions, dtype=object)[ends(len(main.t))]
-    columns = {
-        "region_1": names[0],
-        "region_2": names[1],
-        "n_reference": main.counts[0],
-        "n_group": main.counts[1],
-        "mean_reference": main.means[0],
-        "mean_group": main.means[1],
-        "difference": main.difference,
-        "t": main.t,
-        "df": main.df,
-        "p": main.p,
-        "p_corrected": main.corrected,
-        "significant": np.where(main.significant, "yes", "no"),
-    }
-    if measured is not None:
-        holds = np.where(main.significant, np.where(contrast.holds, "yes", "no"), "n/a")
-        columns |= {"t_measured": measured.t, "p_measured": measured.p, "holds_in_measured": holds}
-    return columns
-
-
-def strongest_first(contrast: Contrast) -> np.ndarray:
-    """The tested edges, the significant ones first and then by p."""
-    order = np.lexsort((contrast.main.p, ~contrast.main.significant))
-    return order[contrast.main.tested[order]]
 
 
 def _edges(study: Study) -> Rows:
