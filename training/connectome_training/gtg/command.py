@@ -80,5 +80,5 @@ def _describe(scores: Mapping[str, float]) -> str:
     if "accuracy" in scores:
         text += "; accuracy {accuracy:.3f}, against {majority_accuracy:.3f} for the largest group"
     if scores["mae"] > 0.98 * scores["training_mean_mae"]:
-        text += ". This is hardly better than the average graph"
+        text += ". This is little or no better than the average graph"
     return text.format(**scores)
