@@ -33,12 +33,15 @@ def cases(cohort, work):
 
 
 def severed(lesion):
-    """The edges [90, 90] that a lesion cuts, and those that it should spare."""
+    """The edges [90, 90] that a lesion cuts, and those that it should spare.
+
+    A region that reaches across the frontal cut is left out, since some of its tracts never meet it.
+    """
     if lesion == "callosum":
         return CROSSING, ~CROSSING
     points, regions = aal90().probes
     ahead = np.bincount(regions, points[1] > CUT_MM) / np.bincount(regions)
-    front, back = ahead > 0.9, ahead < 0.1
+    front, back = ahead == 1, ahead == 0
     cut = np.outer(front, back)
     return cut | cut.T, np.outer(front, front) | np.outer(back, back)
 

@@ -72,13 +72,15 @@ def test_joint_training_learns_the_diagnosis_and_predictions_never_see_it():
     assert np.array_equal(again.probabilities, well.probabilities)
 
 
-def test_pooling_keeps_damage_on_its_own_side():
-    model = ConnectomeDiffuser.restore(untrained())
-    usual, damaged = model.prior[0], model.prior[0].clone()
-    damaged[0] = damaged[:, 0] = 0  # a left region
-    pooled = model.edges.pooled(damaged, usual, 0.3)
-    assert torch.equal(pooled[1::2, 1::2], usual[1::2, 1::2])
-    assert pooled[0].sum() < 0.2 * usual[0].sum() and not pooled.diagonal().any()
+def test_a_loss_in_one_bundle_does_not_pass_to_the_other_side():
+    model, excess = ConnectomeDiffuser.restore(untrained()), torch.zeros(1, 90, 90)
+    excess[0, ::2, ::2] = -1  # within the left hemisphere
+    network = model.edges
+    shared = network.pairs.matrices(network.bundles(network.pairs.edges(excess), model.prior[:1]))[
+        0
+    ]
+    assert not shared[1::2].any()
+    assert shared[::2, ::2].mean() == pytest.approx(-0.9, abs=0.1)
 
 
 def test_calibration_finds_how_much_too_narrow_the_spread_is():

@@ -56,13 +56,12 @@ def train_diffuser(folder: Path, work: Path) -> tuple[Cohort, Trained, Run]:
     return cohort, train(cohort, PRESETS["edge"], folds(folder), run=run), run
 
 
-def train_gtg(cohort: Cohort, diffuser: Checkpoint, run: Run) -> Checkpoint:
-    """On what it will be given: the diffuser's connectomes, here of whole and undamaged brains."""
+def healthy_graphs(cohort: Cohort, diffuser: Checkpoint) -> Graphs:
+    """What GTG learns from: the diffuser's connectomes of whole and undamaged brains."""
     healthy = [e for e in cohort.examples if not e.lesion and np.isfinite(e.target).all()]
     found = predict(ConnectomeDiffuser.restore(diffuser), healthy, steps=10)
     weights = to_matrix(np.expm1([prediction.mean for prediction in found]))
-    graphs = Graphs.of(weights, people=[e.person for e in healthy], regions=aal90().names)
-    return gtg.train(graphs, run=run, name="gtg ")
+    return Graphs.of(weights, people=[e.person for e in healthy], regions=aal90().names)
 
 
 def _manifest(folder: Path) -> list[tuple[str, ...]]:
@@ -81,7 +80,9 @@ def main(folder: Path, work: Path, output: Path | None) -> None:
     cohort, trained, run = train_diffuser(folder, work)
     checkpoints = {
         work / "diffuser.pt": trained.checkpoint,
-        work / "gtg.pt": train_gtg(cohort, trained.checkpoint, run),
+        work / "gtg.pt": gtg.train(
+            healthy_graphs(cohort, trained.checkpoint), run=run, name="gtg "
+        ),
     }
     for path, checkpoint in checkpoints.items():
         checkpoint.save(path)

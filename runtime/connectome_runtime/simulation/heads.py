@@ -1,4 +1,4 @@
-"""New heads from a real one. No tensor is interpolated, which would blur the fibres."""
+"""New heads from a real one. Warps move the atlas, since moving tensors would blur them."""
 
 from dataclasses import replace
 
@@ -7,6 +7,7 @@ import numpy as np
 from connectome_runtime.imaging.measurement import Tissue, Warp
 from connectome_runtime.imaging.sampling import resample, respaced
 from connectome_runtime.imaging.tensor import rotate
+from connectome_runtime.imaging.tissue import from_tensors
 from connectome_runtime.scan import Grid
 
 MIRROR = np.diag([-1.0, 1.0, 1.0, 1.0])
@@ -31,6 +32,17 @@ def scaled(tissue: Tissue, warp: Warp, factor: float) -> tuple[Tissue, Warp]:
     grids = [Grid(grid.shape, zoom @ grid.affine) for grid in (tissue.grid, warp.grid)]
     moved = replace(warp, grid=grids[1], affine=warp.affine @ np.linalg.inv(zoom))
     return replace(tissue, grid=grids[0]), moved
+
+
+def coarsened(tissue: Tissue, spacing: float) -> Tissue:
+    """The head in voxels of at least this size, which loses thin tracts as a real scan would."""
+    source = tissue.grid
+    grid = respaced(source, np.maximum(source.spacing, spacing))
+    inside = np.moveaxis(tissue.tensors, -1, 0) * tissue.mask
+    stack = np.concatenate([inside, tissue.mask[None]])
+    *sums, share = resample(stack, source, grid)
+    tensors = np.stack(sums, axis=-1) / np.maximum(share, 1e-3)[..., None]
+    return from_tensors(grid, tissue.box, share > 0.5, tensors)
 
 
 def bent(warp: Warp, size_mm: float, rng: np.random.Generator) -> Warp:

@@ -92,7 +92,7 @@ def build(
             rng = np.random.default_rng([seed, int(contents[source], 16)])
             others = {person: found for person, found in fields.items() if person != source.person}
             save_examples(
-                path, list(_pairs(_head(source), 1 + variants // 6, numbers, others, rng))
+                path, list(_pairs(_head(source), 1 + variants // 4, numbers, others, rng))
             )
         return path
 

@@ -25,7 +25,7 @@ from connectome_training.data.example import FIBRES, Example
 from connectome_training.data.population import average, field_of, template_grid
 
 DENSE_SEEDS = 400_000
-MISREGISTRATION_MM = 1.0  # along each axis, of the input and of the target alike
+MISREGISTRATION_MM = 0.8  # in input and target; they then differ as real scans and references do
 MOST_DONORS = 4  # few enough that most examples owe nothing to the people left out of a fold
 VOLUME_MM = 7.0
 FIBRE_STEP_MM = 3.0
@@ -86,6 +86,8 @@ def variant_pairs(
     bend = rng.uniform(0, 3)
     tissue, warp = heads.scaled(*head.sides[variant % 2], rng.uniform(0.92, 1.08))
     warp = heads.bent(warp, bend, rng)
+    if tissue.grid.voxel_volume < 20 and rng.random() < 0.3:  # or voxel size would name the person
+        tissue = heads.coarsened(tissue, rng.uniform(2.6, 3.4))
     if kind := LESION_CYCLE[variant % len(LESION_CYCLE)]:
         tissue = lesions.damaged(tissue, warp, _lesion(kind, tissue, warp, rng))
     weights = _dense(tissue, heads.bent(warp, MISREGISTRATION_MM, rng), rng)
@@ -95,7 +97,7 @@ def variant_pairs(
     for _ in range(2):
         poor = _rescan(tissue, rng)
         yield example(_measured(*prepare(poor), warp, poor.grid, rng), "poor", **about)
-    if fields and bend < 2:  # registration would undo a larger bend before directions are lent
+    if fields and bend < 2.5:  # registration would undo a larger bend before directions are lent
         donors = _some(fields, rng)
         lent = with_population_directions(
             prepare(Scan(tissue.grid, FaMap(tissue.fa)))[0],

@@ -60,5 +60,5 @@ class Decoder(nn.Module):
     def forward(self, latent: Tensor, edges: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and variance [batch, 90, 90] of log(1 + weight). `edges` is EdgeNetwork's."""
         detail = from_image(self.layers(latent))
-        mean = edges[:, 0] + (self.pairs.edges(detail + detail.mT) * edges[:, 2:]).sum(1)
+        mean = edges[:, 0] + (self.pairs.edges(detail + detail.mT) * edges[:, 3:]).sum(1)
         return self.pairs.matrices(mean), self.pairs.matrices(edges[:, 1])

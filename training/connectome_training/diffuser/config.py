@@ -14,9 +14,9 @@ class Config:
     instance_norm: bool = False
     gcn_layers: int = 3
     classes: tuple[str, ...] = ()  # diagnoses; without any there is no classifier
-    pooling: float = 0.3  # trades agreement with this scan for agreement with the person's others
+    emphasis: float = 0.45  # trades agreement with this scan for agreement with the person's others
     geodesic_weight: float = 0.1
-    epochs: int = 10
+    epochs: int = 4
     batch_size: int = 8
     learning_rate: float = 4e-3
 
@@ -29,7 +29,7 @@ PRESETS = {
         widths=(64, 128, 256, 512),
         convolutions=2,
         instance_norm=True,
-        pooling=0.0,
+        emphasis=0.0,
         geodesic_weight=1.0,
         epochs=300,
         batch_size=4,

@@ -89,7 +89,7 @@ class EdgeNetwork(nn.Module):
         features: Tensor,
         adjacency: Tensor,
     ) -> Tensor:
-        """For each edge a first estimate, a variance and the latent's gains: [batch, 4, 4005].
+        """[batch, 5, 4005]: a first estimate, a variance, `bundles`, and the latent's gains.
 
         `prior` [batch, 4, 90, 90] is from `Prior.without`. All weights are log(1 + mm3).
         """
@@ -108,10 +108,13 @@ class EdgeNetwork(nn.Module):
         heard = self.hear(self.pairs.edges(around + around.mT).mT)
         out = self.head(hidden + silu(self.second(hidden) + heard)).mT
 
-        excess = self.pairs.edges(measured - _expected(anatomy, prior))
-        estimate = self.pairs.edges(usual) + out[:, 0].sigmoid() * excess + out[:, 1]
+        coverage = anatomy[..., NODES, None]
+        trusted = out[:, 0].sigmoid() * self.pairs.edges(measured - _expected(anatomy, prior))
+        bundles = self.bundles(trusted.detach() * self.pairs.edges(coverage * coverage.mT), usual)
+        offset = out[:, 1] * (self.pairs.edges(prior[:, 1]) + 0.2)
+        estimate = self.pairs.edges(usual) + trusted + offset
         variance = (4 * (out[:, 2] / 2).tanh() - 2).exp()
-        return torch.cat([estimate[:, None], variance[:, None], out[:, 3:] + 0.3], 1)
+        return torch.cat([torch.stack([estimate, variance, bundles], 1), out[:, 3:] + 0.3], 1)
 
     def clues(self, anatomy: Tensor, tracts: Tensor, prior: Tensor) -> Tensor:
         """What bears on each edge: [batch, CLUES - 1, 4005].
@@ -155,17 +158,15 @@ class EdgeNetwork(nn.Module):
         ]
         return self.pairs.edges(torch.stack(clues, 1))
 
-    def pooled(self, matrices: Tensor, usual: Tensor, share: float) -> Tensor:
-        """Matrices whose departure from `usual` is partly that of the edges beside each edge.
+    def bundles(self, excess: Tensor, usual: Tensor) -> Tensor:
+        """The part of `excess` that neighbouring edges share. Nothing passes between the sides.
 
-        Two scans of one head agree on a bundle better than on which of its edges gets a streamline.
-        No weight passes between the sides, so damage to one side stays there.
+        The network shrinks whole bundles towards the population along with single edges, though two
+        scans of one head agree far better on the bundles. So decoding adds some of this back.
         """
         kernel, scale = self._linked(usual), usual.clamp(max=3) + 0.15
-        excess = matrices - usual
-        beside = (kernel @ excess) * (scale / (kernel @ scale))
-        change = (beside + beside.mT) / 2 - excess
-        return matrices + share * change * (self.crossing + self.same_side)
+        shared = kernel @ self.pairs.matrices(excess) @ kernel.mT
+        return self.pairs.edges(shared * scale / (kernel @ scale @ kernel.mT))
 
     def _linked(self, usual: Tensor) -> Tensor:
         """How much each region is another's neighbour, going by the usual tracts on their side."""

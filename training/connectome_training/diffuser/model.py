@@ -75,9 +75,9 @@ class ConnectomeDiffuser(nn.Module):
         return edges, self.conditioner(matrices, features, shown, self.unet.middle.cross)
 
     def decode(self, latent: Tensor, edges: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean and variance of log(1 + weight). Training omits the pooling, or would undo it."""
+        """Mean and variance of log(1 + weight). Training omits the emphasis, or would undo it."""
         mean, variance = self.decoder(latent, edges)
-        return self.edges.pooled(mean, self.prior[0], self.config.pooling), variance
+        return mean + self.config.emphasis * self.edges.pairs.matrices(edges[:, 2]), variance
 
     def classify(self, edges: Tensor, features: Tensor) -> Tensor:
         """Logits from the first estimate, which neither the label nor the target has touched."""

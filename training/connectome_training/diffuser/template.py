@@ -8,6 +8,7 @@ from connectome_training.diffuser.attention import Attention
 
 FEATURES = 80
 INPUT_NOISE = 0.5  # in standard deviations; with few people, exact values would name the person
+WEIGHT_SCALE = 0.1  # likewise for the measured weights, which are a fingerprint
 
 
 class Standardise(nn.Module):
@@ -26,6 +27,7 @@ class Standardise(nn.Module):
         self.centre = anatomy.mean(0)
         deviation = (anatomy - self.centre).square().mean((0, 1)).sqrt()
         self.scale = torch.where(deviation > 1e-4, 1 / deviation, 0.0)
+        self.scale[:NODES] *= WEIGHT_SCALE
 
     def forward(self, anatomy: Tensor) -> Tensor:
         scores = ((anatomy - self.centre) * self.scale).clamp(-4, 4)

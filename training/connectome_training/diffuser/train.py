@@ -21,7 +21,9 @@ from connectome_training.run import Run
 from connectome_training.splits import cross_validation, hold_out
 
 FEWEST_PEOPLE = 3  # one to validate, and two who are each other's prior
-REFERENCE_REPEATS = 2  # pairs with a real reference are few, and worth more than simulated ones
+# Uses of an example in an epoch, without and with a real reference, since those are few.
+REPEATS = {"full": (1, 6), "poor": (1, 1), "fa": (1, 2)}
+WEIGHT_DECAY = 0.1
 CALIBRATION_DRAWS = 4
 CALIBRATION_SCANS = 64
 
@@ -100,7 +102,7 @@ def fit_model(
     model.prior = torch.from_numpy(prior.without())
     model.standardise.adapt(stack(examples, ["anatomy"], torch.device("cpu"))["anatomy"])
     priors = {person: torch.from_numpy(prior.without(person)) for person in people}
-    pool = [e for e in examples for _ in range(REFERENCE_REPEATS if e.referenced else 1)]
+    pool = [e for e in examples for _ in range(REPEATS[e.acquisition][e.referenced])]
     labels = {name: index for index, name in enumerate(config.classes)}
 
     def loss(indices: torch.Tensor) -> dict[str, torch.Tensor]:
@@ -119,7 +121,7 @@ def fit_model(
         return {"loss": sum(terms.values()), **terms}
 
     schedule = Schedule(
-        config.epochs, config.batch_size, config.learning_rate, 0.01, clip=1.0, seed=seed
+        config.epochs, config.batch_size, config.learning_rate, WEIGHT_DECAY, clip=1.0, seed=seed
     )
     fit(model, loss, len(pool), schedule, validate if validation else None, run, stage)
     return model
