@@ -1,6 +1,7 @@
 """GraphTreeGen on the heldout splits, beside the training mean and ridge.
 
-`python -m benchmarks.gtg [SECTION...]` takes about ten CPU minutes for all sections.
+`python -m benchmarks.gtg [SECTION...]` takes about ten CPU minutes. `lesions` also needs the
+work folder of `connectome_training.shipped`, and builds it if it is not there.
 """
 
 import sys
