@@ -66,6 +66,15 @@ def test_motion_and_eddy_currents_are_undone():
         assert distance(apply(after.motion[index] @ frame, points), expected) < 0.6
 
 
+def test_a_series_that_is_already_aligned_and_stripped_stays_put():
+    scan = demo_scan(4.0, 8)
+    brain = scan.content.volumes[0] > 300
+    stripped = [volume * brain for volume in scan.content.volumes]
+    tissue, found = prepare(replace(scan, content=replace(scan.content, volumes=stripped)))
+    points = voxel_points(tissue.grid)[:, tissue.mask]
+    assert max(distance(apply(move, points), points) for move in found.motion) < 1
+
+
 def test_gradients_turn_with_the_head():
     # The head's x axis came to lie along the scanner's y, so it felt a y gradient along its x.
     felt = corrected_directions(np.array([[0, 1.0, 0]]), rigid([0, 0, 90], 0)[None])

@@ -22,6 +22,7 @@ from connectome_runtime.scan import Grid
 
 BINS = 32
 UNIT = 1024  # histograms count in integers, so that the order of additions cannot matter
+CLEARLY_WORSE = 0.95  # interpolation alone changes the information by a few percent
 LEVER_MM = 60.0  # about a brain's radius: a unit of any parameter then moves it by about 1 mm
 
 # The freedoms of a transform, as combinations of the twelve entries of its top three rows.
@@ -70,7 +71,7 @@ def brightest(image: np.ndarray) -> float:
     """The value that fills the top histogram bin."""
     values = image.ravel()[:: max(image.size // 10_000, 1) | 1]
     rank = int(0.998 * len(values))
-    return max(float(np.partition(values, rank)[rank]), np.finfo(np.float32).eps)
+    return max(float(np.partition(values, rank)[rank]), 1e-30)
 
 
 class Aligner:
@@ -107,12 +108,12 @@ class Aligner:
         found, information = start.copy(), np.zeros(len(start))
         velocity, active = np.zeros((len(start), len(freedoms))), np.arange(len(start))
         to_voxels, gain = np.linalg.inv(grid.affine), np.ones((len(start), 1))
-        for _ in range(iterations):
-            if not len(active):
-                break
+        for iteration in range(iterations):
             scores, information[active] = self._scores(
                 volumes, channels[active], to_voxels @ found[active], tops[active]
             )
+            if iteration == 0:
+                at_start = information.copy()
             step = self._step(scores, freedoms)
             # Steps fall short where the images differ, so those that agree gather speed. A
             # reversal means that the optimum was passed, and later steps are shorter.
@@ -123,6 +124,11 @@ class Aligner:
             change[:, :3] += (velocity[active] @ freedoms).reshape(-1, 3, 4) @ self.lever
             found[active] = found[active] @ np.linalg.inv(change)
             active = active[np.linalg.norm(velocity[active], axis=1) > tolerance]
+            if not len(active):
+                break
+        # Images with one hard edge, such as a shared mask's, can only be moved apart.
+        worse = information < CLEARLY_WORSE * at_start
+        found[worse], information[worse] = start[worse], at_start[worse]
         return found, information
 
     def _scores(

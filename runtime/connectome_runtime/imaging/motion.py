@@ -29,11 +29,11 @@ class MotionEstimator:
         motion = np.tile(np.eye(4), (len(weighted), 1, 1))
         tops = np.array([brightest(volume) for volume in on_host])
         for kind, freedoms in ((weighted, AFFINE), (~weighted, RIGID)):  # b=0 has no eddy currents
-            chosen = np.flatnonzero(kind)
-            motion[chosen], _ = self.aligner.align(
-                volumes, self.grid, chosen, tops[chosen], motion[chosen], freedoms, ITERATIONS,
-                TOLERANCE_MM,
-            )  # fmt: skip
+            if len(chosen := np.flatnonzero(kind)):
+                motion[chosen], _ = self.aligner.align(
+                    volumes, self.grid, chosen, tops[chosen], motion[chosen], freedoms, ITERATIONS,
+                    TOLERANCE_MM,
+                )  # fmt: skip
         return motion
 
 
