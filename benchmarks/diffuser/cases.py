@@ -35,7 +35,7 @@ def cases(cohort, work):
 def severed(lesion):
     """The edges [90, 90] that a lesion cuts, and those that it should spare.
 
-    A region that reaches across the frontal cut is left out, since some of its tracts never meet it.
+    A region that reaches across the frontal cut is left out: some of its tracts never meet it.
     """
     if lesion == "callosum":
         return CROSSING, ~CROSSING

@@ -70,7 +70,7 @@ def real_pairs(
             poor = _rescan(found.tissue, rng)
         yield example(measure(poor), "poor", **about)
     fa_map = Scan(found.tissue.grid, FaMap(found.tissue.fa))
-    for index in range(1 + rescans // 2 if fields else 0):
+    for index in range(max(2, 1 + rescans // 2) if fields else 0):
         donors = _some(fields, rng) if index else tuple(fields)
         borrowed = measure(fa_map, population=average(fields[donor] for donor in donors))
         yield example(borrowed, "fa", donors, **about)
@@ -114,7 +114,7 @@ def example(
     found: Measurement, acquisition: str, donors: tuple[str, ...] = (), **about: Any
 ) -> Example:
     """`about` holds the fields of `Example` that a measurement cannot tell."""
-    tissue = found.tissue
+    tissue, about = found.tissue, about | model_inputs(found)
     coarse = to_scan(found.warp, voxel_points(template_grid(VOLUME_MM)))
     return Example(
         acquisition=acquisition,
@@ -122,7 +122,6 @@ def example(
         fibres=_fibres(tissue, found.warp),
         volume=sample(tissue.fa, tissue.grid, coarse).astype(np.float16),
         target=about.pop("target").astype(np.float32),
-        **model_inputs(found),
         **about,
     )
 
@@ -153,7 +152,7 @@ def _unseen(found: Measurement) -> np.ndarray:
 
 
 def _some(fields: Mapping[str, np.ndarray], rng: np.random.Generator) -> tuple[str, ...]:
-    count = min(MOST_DONORS, (len(fields) + 2) // 2)
+    count = min(MOST_DONORS, (len(fields) + 1) // 2)
     return tuple(rng.permutation(list(fields))[:count].tolist())
 
 

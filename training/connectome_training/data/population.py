@@ -37,4 +37,4 @@ def field_of(tissue: Tissue, warp: Warp) -> np.ndarray:
 
 
 def average(fields: Iterable[np.ndarray]) -> Population:
-    return template_grid(), np.mean(list(fields), axis=0, dtype=np.float32)
+    return template_grid(), np.array(list(fields), np.float32).mean(axis=0)

@@ -19,7 +19,7 @@ class Prior:
                 targets[example.person].append(example.target)
             elif example.acquisition == "fa" and not example.lesion:
                 borrowed[example.person].append(example.anatomy[:, :NODES] + 0 * example.target)
-        self._targets, self._borrowed = _Moments(targets), _Moments(borrowed)
+        self._targets, self._borrowed = _Moments(targets), _Moments(borrowed or targets)
 
     def without(self, person: str | None = None) -> np.ndarray:
         """[4, 90, 90] among everyone else: the mean, the deviation, the share who have the edge,

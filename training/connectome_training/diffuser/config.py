@@ -16,6 +16,7 @@ class Config:
     classes: tuple[str, ...] = ()  # diagnoses; without any there is no classifier
     emphasis: float = 0.45  # trades agreement with this scan for agreement with the person's others
     geodesic_weight: float = 0.1
+    classification_weight: float = 0.2
     epochs: int = 4
     batch_size: int = 8
     learning_rate: float = 4e-3
@@ -31,6 +32,7 @@ PRESETS = {
         instance_norm=True,
         emphasis=0.0,
         geodesic_weight=1.0,
+        classification_weight=1.0,
         epochs=300,
         batch_size=4,
         learning_rate=1e-4,

@@ -77,8 +77,8 @@ class EdgeNetwork(nn.Module):
         self.second = nn.Linear(width, width)
         self.head = nn.Linear(width, 3 + GAINS)
         with torch.no_grad():
-            for layer in (self.from_features[1], self.from_scores, self.head):
-                layer.weight *= 0.2
+            for layer in (self.from_features, self.from_scores, self.head):
+                next(layer.parameters()).mul_(0.2)
 
     def forward(
         self,

@@ -95,9 +95,13 @@ def scores(predictions: Sequence[Prediction], classes: Sequence[str] = ()) -> di
         measured = [p.example.anatomy[:, :NODES][UPPER] for p in some]
         row = {"scans": len(some), "skill": _skill(some, [p.mean for p in some])}
         row["measured_skill"] = _skill(some, measured)
-        told = [(p.example.diagnosis, p.probabilities) for p in some if p.example.diagnosis]
-        if classes and told:
-            row["accuracy"] = float(np.mean([classes[np.argmax(p)] == truth for truth, p in told]))
+        told = [
+            (p.example.diagnosis, classes[int(p.probabilities.argmax())])
+            for p in some
+            if p.example.diagnosis and p.probabilities is not None
+        ]
+        if told:
+            row["accuracy"] = float(np.mean([truth == guess for truth, guess in told]))
             row["majority"] = max(sum(truth == c for truth, _ in told) for c in classes) / len(told)
         table[acquisition] = row
     return table

@@ -48,7 +48,7 @@ class ConnectomeDiffuser(nn.Module):
         self.decoder = Decoder(config.edge_width)
         if config.classes:
             self.classifier = GraphClassifier(
-                NODES, FEATURES, len(config.classes), layers=config.gcn_layers
+                NODES, FEATURES + NODES, len(config.classes), layers=config.gcn_layers
             )
         self.register_buffer("prior", torch.zeros(4, NODES, NODES))
         self.register_buffer("calibration", torch.ones(()))
@@ -81,7 +81,10 @@ class ConnectomeDiffuser(nn.Module):
 
     def classify(self, edges: Tensor, features: Tensor) -> Tensor:
         """Logits from the first estimate, which neither the label nor the target has touched."""
-        return self.classifier(self.edges.pairs.matrices(edges[:, 0]).square() / 200, features)
+        estimate = self.edges.pairs.matrices(edges[:, 0])
+        # A mean over the nodes forgets which is which, but not if each carries its row of edges.
+        nodes = torch.cat([features, 3 * (estimate - self.prior[0])], -1)
+        return self.classifier(estimate.square() / 200, nodes)
 
     def step(
         self, latent: Tensor, noise: Tensor, mix: Tensor, bias: Tensor, condition: Condition
@@ -133,7 +136,7 @@ class ConnectomeDiffuser(nn.Module):
         if self.config.classes:
             logits = self.classify(edges, features)
             total = cross_entropy(logits, label, ignore_index=-1, reduction="sum")
-            terms["classification"] = total / len(label)
+            terms["classification"] = self.config.classification_weight * total / len(label)
         return {"loss": torch.stack(list(terms.values())).sum(), **terms}
 
     def checkpoint(
