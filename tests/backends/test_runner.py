@@ -3,7 +3,8 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from connectome_runtime.inference.onnx_cpu import CpuRunner, thread_count
+from connectome_runtime.inference.onnx_cpu import CpuRunner
+from connectome_runtime.threads import thread_count
 from tests.backends.toy import one_step, step_inputs, toy_recipe
 
 

@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from connectome_runtime.errors import InputError
 from connectome_runtime.io.matrices import as_graphs
+from connectome_runtime.threads import thread_count
 
 Scores = dict[str, np.ndarray]
 
@@ -47,7 +48,7 @@ def score_each(predictions: Mapping[str, np.ndarray], true: np.ndarray) -> dict[
         }
 
     starts = range(0, len(true), step)
-    threads = min(numba.config.NUMBA_NUM_THREADS, len(starts))
+    threads = min(thread_count(), len(starts))
     with threadpool_limits(1 if threads > 1 else None, "blas"), ThreadPoolExecutor(threads) as pool:
         parts = list(pool.map(score_chunk, starts))
     return {

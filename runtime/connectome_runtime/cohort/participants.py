@@ -14,10 +14,10 @@ from connectome_runtime.cohort.dataset import BidsScan
 from connectome_runtime.cohort.derivatives import publish, record_path
 from connectome_runtime.errors import ConnectomeError, InputError
 from connectome_runtime.findings import Finding
-from connectome_runtime.inference.onnx_cpu import thread_count
 from connectome_runtime.io.reporting import write_failure
 from connectome_runtime.io.results import RECORD, Record, as_finding, is_current, read_record
 from connectome_runtime.options import Options
+from connectome_runtime.threads import thread_count
 from connectome_runtime.worker import CrashError, Engine, Worker, guarded
 
 # Numba's default threading layer aborts a process in which two threads run kernels at once.

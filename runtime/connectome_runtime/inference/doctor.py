@@ -10,7 +10,8 @@ from connectome_runtime.inference.devices import NO_DRIVER, has_driver
 from connectome_runtime.inference.gpu import cache, paths, selection
 from connectome_runtime.inference.gpu.stream import find_gpu
 from connectome_runtime.inference.gpu.trial import Demo, Trials, installed
-from connectome_runtime.inference.onnx_cpu import onnxruntime, thread_count
+from connectome_runtime.inference.onnx_cpu import onnxruntime
+from connectome_runtime.threads import thread_count
 
 PACKAGES = (
     "connectome-edge numpy numba onnxruntime onnxruntime-gpu onnx tensorrt tensorrt-cu12"

@@ -1,6 +1,5 @@
 """ONNX Runtime on the CPU: the reference for every other back end."""
 
-import os
 from math import prod
 from types import ModuleType
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from connectome_runtime.errors import DeviceError, InputError
 from connectome_runtime.inference.bundle import BATCH, Graph
 from connectome_runtime.inference.runner import NEXT, Arrays, Runner, Session
+from connectome_runtime.threads import thread_count
 
 SMALL_PORT, SMALL_FILE = 1 << 15, 4 << 20  # numbers, bytes
 
@@ -25,13 +25,6 @@ def onnxruntime() -> ModuleType:
 
 def first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0]
-
-
-def thread_count() -> int:
-    """As many threads as the voxel stages use, without importing Numba."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    asked = os.environ.get("NUMBA_NUM_THREADS", "")
-    return max(1, min(cores or 1, int(asked))) if asked.isdecimal() else cores or 1
 
 
 def session_options(batch: int | None) -> Any:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -146,7 +147,8 @@ def write_matrices(path: Path, weights: np.ndarray, regions: Sequence[str] | Non
         if suffix == ".npy":
             np.save(file, weights)
         elif suffix == ".npz":
-            np.savez(file, matrices=weights, **({"regions": regions} if regions else {}))
+            names: dict[str, Any] = {"regions": regions} if regions else {}
+            np.savez(file, matrices=weights, **names)
         elif suffix == ".mat":
             from scipy.io import savemat
 
