@@ -5,6 +5,7 @@ import pytest
 
 from connectome_runtime.errors import InputError
 from connectome_runtime.inference.features import CROSSING
+from connectome_runtime.simulation import lesions
 from connectome_training.data.example import load_examples, save_examples
 from connectome_training.data.pairs import LESION_CYCLE, variant_pairs
 from connectome_training.data.prior import Prior
@@ -34,12 +35,15 @@ def test_examples_survive_the_cache(tmp_path):
         np.testing.assert_equal(vars(saved), vars(example))
 
 
-def test_a_damaged_variant_has_the_damage_in_its_inputs_and_its_target(head):
+def test_a_damaged_variant_has_the_damage_in_its_inputs_and_its_target(head, monkeypatch):
+    whole = lesions.callosum()
+    monkeypatch.setattr(lesions, "callosum", lambda *_: whole)
     assert "leucotomy" not in LESION_CYCLE
     variant = LESION_CYCLE.index("callosum")
     full, *others = variant_pairs(head, variant, {}, np.random.default_rng(0))
     intact = head.measurement.tracts.weights[CROSSING].sum()
-    assert np.expm1(full.target[CROSSING]).sum() < intact / 2
+    for logs in (full.target, full.anatomy[:, :90], others[0].anatomy[:, :90]):
+        assert np.expm1(logs[CROSSING]).sum() < intact / 4
     errors = [np.mean((e.anatomy[:, :90] - e.target) ** 2) for e in (full, *others)]
     assert 0 < errors[0] < min(errors[1:])
     assert np.linalg.norm(np.diff(full.fibres, axis=1), axis=2) == pytest.approx(3.2, abs=0.4)

@@ -26,6 +26,7 @@ Batch = Mapping[str, Tensor]
 
 DIVERGENCE_WEIGHT = 0.1
 VARIANCE_WEIGHT = 0.05
+STEADY_SHARE = 0.3
 LABEL_DROPOUT = 0.5  # inference never knows the diagnosis, so training often hides it
 
 
@@ -105,11 +106,19 @@ class ConnectomeDiffuser(nn.Module):
         return latent
 
     def diffusion_loss(self, latent: Tensor, condition: Condition) -> Tensor:
-        """Equation 7, on the velocity."""
+        """Equation 7, on the velocity.
+
+        Some examples get neither noise nor latent as input. From those the denoiser learns to lead
+        the noise-free path to the mean; left alone, that path ends at the mode, which is lower.
+        """
         level = torch.randint(1, TRAINED_STEPS + 1, (len(latent),), device=latent.device)
-        signal, noise = self.signal[level].view(-1, 1, 1, 1), torch.randn_like(latent)
+        signal = self.signal[level].view(-1, 1, 1, 1)
+        noisy = torch.rand_like(signal) > STEADY_SHARE
+        noise = torch.randn_like(latent) * noisy
         kept, lost = signal.sqrt(), (1 - signal).sqrt()
-        found = self.unet(kept * latent + lost * noise, self.unet.step_biases(level), condition)
+        found = self.unet(
+            noisy * kept * latent + lost * noise, self.unet.step_biases(level), condition
+        )
         return mse_loss(found, kept * noise - lost * latent)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
