@@ -27,7 +27,7 @@ class Atlas:
     @cached_property
     def lookup(self) -> np.ndarray:
         """`labels` in the one type that kernels are compiled for."""
-        return np.require(self.labels, np.int16, "CW")
+        return np.require(self.labels, np.int16, ["C", "W"])
 
     @cached_property
     def probes(self) -> tuple[np.ndarray, np.ndarray]:

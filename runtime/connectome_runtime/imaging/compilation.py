@@ -11,7 +11,7 @@ from numba.core.compiler import Compiler
 
 from connectome_runtime.errors import DeviceError
 
-_OPTIONS = {
+_OPTIONS: dict[str, Any] = {
     "fastmath": {"contract", "reassoc", "arcp", "nsz", "afn"},  # NaN must still compare false
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
@@ -52,7 +52,7 @@ def compile_kernel(function: Callable[..., None]) -> Any:
 
 
 def compile_routine(function: Callable[..., Any]) -> Any:
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(**_OPTIONS | {"forceinline": True, "no_cpython_wrapper": True})(function)
 
 
 def is_cached(compiled: Any) -> bool:

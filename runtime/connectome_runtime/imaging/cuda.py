@@ -5,14 +5,15 @@ from functools import cache
 from types import FunctionType
 from typing import Any
 
+import numba.cuda
 import numpy as np
-from numba import cuda
 from numba.extending import is_jitted
 
 from connectome_runtime.errors import DeviceError
 from connectome_runtime.imaging.device import Array
 
 BLOCK_THREADS = 128
+cuda: Any = numba.cuda  # its annotations describe the compiler's stubs, not their use in a kernel
 
 
 def _rows(first: int, last: int) -> range:
@@ -43,7 +44,7 @@ def for_cuda(compiled: Any) -> FunctionType:
     for name in source.__code__.co_names:
         if name in _PRIMITIVES:
             names[name] = cuda.jit(device=True)(FunctionType(_PRIMITIVES[name].__code__, names))
-        elif is_jitted(names.get(name)):
+        elif name in names and is_jitted(names[name]):
             names[name] = _routine(names[name])
     twin = FunctionType(source.__code__, names)
     twin.__qualname__ = f"{source.__qualname__}_cuda"  # names its own files in the cache
@@ -68,7 +69,7 @@ class CudaDevice:
             raise DeviceError("Numba finds no CUDA device; see connectome-run --doctor")
 
     def put(self, array: np.ndarray) -> Array:
-        return cuda.to_device(np.require(array, requirements="CW"))
+        return cuda.to_device(np.require(array, requirements=["C", "W"]))
 
     def get(self, array: Array) -> np.ndarray:
         return array.copy_to_host()

@@ -175,11 +175,13 @@ def deform(
         device.launch(_meet, depth, *sources, matrices, fields, *positions, pair)
         means = window(pair.reshape(5, *grid.shape)).reshape(pair.shape)
         device.launch(_forces, inner_rows, pair, means, free, width, forces)
+        del means  # at the finest level, these arrays are the run's peak of memory
         flow = spread(forces.reshape(start.shape)).reshape(fields.shape)
         peaks = device.put(np.zeros((2, depth), np.float32))
         device.launch(_peaks, depth, flow.reshape(6, depth, height * width), peaks)
         device.launch(_advance, inner_rows, fields, flow, peaks, free, width, level.step, moved)
         fields, moved = moved, fields
+        del flow
     return device.get(fields).reshape(start.shape)
 
 

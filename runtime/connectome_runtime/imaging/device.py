@@ -10,15 +10,15 @@ only through `add_to` and `raise_to`, and a lane may read back only what it wrot
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any, Protocol
 
-import numba
 import numpy as np
 
 from connectome_runtime.imaging.compilation import compile_kernel, compile_routine, is_cached
+from connectome_runtime.threads import thread_count
 
 Array = Any  # a NumPy array or a CUDA device array
 
@@ -55,12 +55,7 @@ def kernels_are_cached() -> bool:
     return any(map(is_cached, KERNELS))
 
 
-def thread_count() -> int:
-    """The cores this process may use, or NUMBA_NUM_THREADS."""
-    return numba.config.NUMBA_NUM_THREADS
-
-
-class Device(Protocol):
+class Device(Hashable, Protocol):
     name: str
 
     def put(self, array: np.ndarray) -> Array: ...
@@ -80,7 +75,7 @@ class CpuDevice:
     name = "cpu"
 
     def put(self, array: np.ndarray) -> Array:
-        return np.require(array, requirements="CW")  # any other kind would compile anew
+        return np.require(array, requirements=["C", "W"])  # any other kind would compile anew
 
     def get(self, array: Array) -> np.ndarray:
         return array

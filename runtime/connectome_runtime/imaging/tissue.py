@@ -72,7 +72,7 @@ def _from_map(scan: Scan, content: TensorMap | FaMap, device: Device) -> Tissue:
     mask = scan.mask
     if mask is None:
         support = content.tensors.any(axis=-1) if isinstance(content, TensorMap) else content.fa > 0
-        mask = filled(largest_part(support))
+        mask = filled(largest_part(np.asarray(support)))
         if isinstance(content, FaMap) and not _has_noisy_rim(content.fa, mask, device):
             mask = dilate(mask, 1, device=device)
     box, grid = _crop(mask, scan.grid)

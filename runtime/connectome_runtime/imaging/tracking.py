@@ -53,7 +53,8 @@ def track(
     white = np.flatnonzero(tissue.fa > FA_LIMIT)
     starts = _seed_points(tissue, white, seeds, seed) if len(white) else white
     if not starts.size:
-        return Tracts(*np.zeros((3, count, count)), [] if keep_streamlines else None)
+        weights, fa, length = np.zeros((3, count, count))
+        return Tracts(weights, fa, length, [] if keep_streamlines else None)
     tracker, seeds = Tracker(tissue, device), starts.shape[1]
     ends, regions = tracker.ends(starts), device.empty((2, seeds), np.int16)
     device.launch(
