@@ -52,7 +52,8 @@ def compile_kernel(function: Callable[..., None]) -> Any:
 
 
 def compile_routine(function: Callable[..., Any]) -> Any:
-    return numba.njit(**_OPTIONS | {"forceinline": True, "no_cpython_wrapper": True})(function)
+    options: dict[str, Any] = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
+    return numba.njit(**options)(function)
 
 
 def is_cached(compiled: Any) -> bool:

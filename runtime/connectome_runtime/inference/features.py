@@ -62,7 +62,7 @@ def anatomical_matrix(measurement: Measurement) -> np.ndarray:
         *_connectivity(measurement),
     ]
     brain = np.count_nonzero(tissue.mask) * tissue.grid.voxel_volume
-    white_count = max(np.count_nonzero(white), 1)
+    white_count = max(int(np.count_nonzero(white)), 1)
     whole_scan = [
         *np.log(np.sort(tissue.grid.spacing)[[0, -1]]),
         *_quality(measurement.acquisition),
