@@ -1,5 +1,7 @@
 """`python -m benchmarks.diffuser`. It reuses what rebuilding the bundle left in its work folder."""
 
+from copy import copy
+from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
 
@@ -79,11 +81,14 @@ def retest_rows(model, training, examples):
             edges = score.edges(SHARED / "scans" / row["scan"] / "reference" / "connectome.tsv")
             everyone.setdefault(row["person"], []).append(edges > 0)
     common = np.mean([np.mean(scans, axis=0) for scans in everyone.values()], axis=0) > 0.5
+    plain = copy(model)
+    plain.config = replace(model.config, emphasis=0.0)
     for name, values in {
         "Reference pipeline": references,
         "`measured.tsv`": np.array([measured(e) for e in examples]),
         "Ridge": np.array(ridge(model, training, examples)),
         "`connectome.tsv`": np.array([p.mean for p in predict(model, examples)]),
+        "The same without emphasis": np.array([p.mean for p in predict(plain, examples)]),
     }.items():
         likeness = np.corrcoef(values) - 2 * np.eye(len(values))
         same = np.sum(people[likeness.argmax(axis=1)] == people)

@@ -15,7 +15,8 @@ from connectome_training.diffuser.template import FEATURES
 from connectome_training.diffuser.train import fit_model, without
 
 DIAGNOSES = {"": "healthy", "thinning": "ill"}  # by lesion
-CONFIG = replace(PRESETS["edge"], classes=tuple(DIAGNOSES.values()), epochs=4)
+SHUFFLES = 6
+CONFIG = replace(PRESETS["edge"], classes=tuple(DIAGNOSES.values()))
 
 
 class PlainCnn(ConnectomeDiffuser):
@@ -63,7 +64,6 @@ RUNS = {
     "Linear head": (ConnectomeDiffuser, replace(CONFIG, gcn_layers=0)),
     "2 GCN layers": (ConnectomeDiffuser, replace(CONFIG, gcn_layers=2)),
     "4 GCN layers": (ConnectomeDiffuser, replace(CONFIG, gcn_layers=4)),
-    "Shuffled labels": (ConnectomeDiffuser, CONFIG),
 }
 
 
@@ -75,15 +75,23 @@ def rows(examples, people, skills, run):
     tested = [e for e in labelled if e.person in people and e.diagnosis]
     training = without(labelled, people)
     for name, (build, config) in RUNS.items():
-        shown = _shuffled(training) if name == "Shuffled labels" else training
-        model = fit_model(shown, config, run=run, stage=name, build=build)
-        yield name, *skills(model), _accuracy(model, tested)
+        model = fit_model(training, config, run=run, stage=name, build=build)
+        accuracy, low, high = _accuracy(model, tested)
+        yield name, *skills(model), f"{accuracy:.2f} ({low:.2f} to {high:.2f})"
+    # One shuffle agrees or disagrees with the true labels by luck, so it takes several.
+    models = [
+        fit_model(_shuffled(training, seed), CONFIG, seed, run, f"shuffle {seed}")
+        for seed in range(SHUFFLES)
+    ]
+    found = [_accuracy(model, tested)[0] for model in models]
+    summary = f"{np.mean(found):.2f} (range {min(found):.2f} to {max(found):.2f})"
+    yield f"Shuffled labels, {SHUFFLES} runs", *skills(models[0]), summary
 
 
-def _shuffled(examples):
+def _shuffled(examples, seed):
     """Labels exchanged among the simulated heads; the scans of one head keep one label."""
     heads = {(e.scan, e.variant): e.diagnosis for e in examples if e.diagnosis}
-    labels = np.random.default_rng(0).permutation(list(heads.values())).tolist()
+    labels = np.random.default_rng(seed).permutation(list(heads.values())).tolist()
     heads = dict(zip(heads, labels, strict=True))
     return [replace(e, diagnosis=heads.get((e.scan, e.variant), "")) for e in examples]
 
@@ -99,4 +107,4 @@ def _accuracy(model, examples):
     rng = np.random.default_rng(0)
     resampled = np.mean([rng.choice(s, (2000, len(s))).mean(axis=1) for s in shares], axis=0)
     low, high = np.quantile(resampled, [0.025, 0.975])
-    return f"{np.mean([s.mean() for s in shares]):.2f} ({low:.2f} to {high:.2f})"
+    return np.mean([s.mean() for s in shares]), low, high
