@@ -7,6 +7,7 @@ from pathlib import Path
 
 import onnx
 
+from connectome_export.looping import as_loop
 from connectome_export.portability import require_portable
 from connectome_export.recipe import Recipe
 from connectome_export.writing import BundleWriter
@@ -124,14 +125,16 @@ def _add_recipe(writer: BundleWriter, recipe: Recipe) -> None:
 
     writer.add_model(recipe.kind, recipe.nodes, recipe.metadata, recipe.arrays)
     for name, graph in recipe.graphs.items():
-        writer.add_graph(recipe.kind, name, to_onnx(graph))
+        traced = to_onnx(graph)
+        writer.add_graph(recipe.kind, name, traced, as_loop(traced, graph.per_step))
 
 
 def _add_inherited(writer: BundleWriter, kind: str, model: Model) -> None:
     arrays = {name: model.array(name) for name in model.array_files}
     writer.add_model(kind, model.nodes, model.metadata, arrays)
     for name, graph in model.graphs.items():
-        writer.add_graph(kind, name, onnx.load_from_string(graph.file.read()))
+        files = filter(None, (graph.file, graph.loop_file))
+        writer.add_graph(kind, name, *(onnx.load_from_string(file.read()) for file in files))
 
 
 def _target(tensorrt: TensorRT) -> Gpu | None:

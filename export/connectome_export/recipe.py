@@ -25,6 +25,7 @@ class GraphRecipe:
     inputs: Mapping[str, "torch.Tensor"]  # realistic examples: ONNX is checked on them, not stored
     outputs: tuple[str, ...]
     shared: tuple[str, ...] = ()
+    per_step: tuple[str, ...] = ()  # if it is a loop's step, the inputs that differ at each
 
 
 @dataclass(frozen=True, eq=False)

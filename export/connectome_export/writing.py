@@ -28,13 +28,18 @@ class BundleWriter:
         files = {name: self._store(f"{kind}.{name}.npy", _npy(x)) for name, x in arrays.items()}
         self._models[kind] = {"nodes": nodes, "metadata": metadata, "graphs": {}, "arrays": files}
 
-    def add_graph(self, kind: str, name: str, model: onnx.ModelProto) -> None:
+    def add_graph(
+        self, kind: str, name: str, model: onnx.ModelProto, loop: onnx.ModelProto | None = None
+    ) -> None:
         label = f"{kind}.{name}"
         self._models[kind]["graphs"][name] = {
             "file": self._store(f"{label}.onnx", model.SerializeToString()),
             "inputs": _ports(label, model.graph.input, batched=False),
             "outputs": _ports(label, model.graph.output, batched=True),
         }
+        if loop:
+            file = self._store(f"{label}.loop.onnx", loop.SerializeToString())
+            self._models[kind]["graphs"][name]["loop_file"] = file
 
     def finish(self) -> Bundle:
         manifest = {

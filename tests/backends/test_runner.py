@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -23,7 +25,10 @@ def test_a_stack_of_any_length_gives_pytorchs_results(step, batch):
 
 
 @pytest.mark.parametrize("batch", [1, 66])
-def test_a_loop_feeds_back_its_state(step, batch):
+@pytest.mark.parametrize("as_one_graph", [True, False])
+def test_a_loop_feeds_back_its_state(step, batch, as_one_graph):
+    assert step.loop_file
+    step = step if as_one_graph else replace(step, loop_file=None)
     state, constants, per_step = step_inputs(batch, 20)
     x = state["x"]
     for noise, scale in zip(per_step["noise"], per_step["scale"], strict=True):

@@ -48,7 +48,7 @@ def toy_recipe(kind="diffuser", nodes=4):
     return Recipe(
         kind,
         nodes,
-        {"step": GraphRecipe(Step(), inputs, ("next_x", "pooled"), shared=("scale",))},
+        {"step": GraphRecipe(Step(), inputs, ("next_x", "pooled"), ("scale",), ("noise", "scale"))},
         lambda bundle, runner: runner.loop(bundle[kind].graphs["step"], *step_inputs(1, 10)),
         {"trained_on": {"people": 3}},
         {"mean": np.arange(6, dtype=np.float32).reshape(2, 3)},

@@ -71,7 +71,9 @@ def recipes(checkpoint: Checkpoint) -> list[Recipe]:
         part, examples = Part(model, function), {name: known[name] for name in inputs}
         results = part(*examples.values())
         known.update(zip(outputs, results if len(outputs) > 1 else [results], strict=True))
-        return GraphRecipe(part, examples, outputs, tuple({"mix", "bias"} & set(inputs)))
+        per_step = tuple(name for name in inputs if name in ("noise", "mix", "bias"))
+        shared = tuple(name for name in per_step if name != "noise")
+        return GraphRecipe(part, examples, outputs, shared, per_step)
 
     described, condition = ("features", "adjacency"), Condition._fields
     graphs = {

@@ -62,6 +62,7 @@ class Graph:
     file: Stored
     inputs: Mapping[str, Port]
     outputs: Mapping[str, Port]
+    loop_file: Stored | None = None  # if the graph is one step, all steps in one graph for the CPU
 
     @property
     def takes_fp16(self) -> bool:
@@ -82,6 +83,7 @@ class Model:
 
     def files(self) -> Iterator[Stored]:
         yield from (graph.file for graph in self.graphs.values())
+        yield from (graph.loop_file for graph in self.graphs.values() if graph.loop_file)
         yield from self.array_files.values()
 
 
@@ -147,7 +149,8 @@ def _parse(manifest: dict[str, Any], folder: Path) -> dict[str, Model]:
 
     def graph(name: str, entry: dict[str, Any]) -> Graph:
         inputs, outputs = _ports(entry["inputs"]), _ports(entry["outputs"])
-        return Graph(name, stored(entry["file"]), inputs, outputs)
+        loop_file = stored(entry["loop_file"]) if "loop_file" in entry else None
+        return Graph(name, stored(entry["file"]), inputs, outputs, loop_file)
 
     return {
         kind: Model(

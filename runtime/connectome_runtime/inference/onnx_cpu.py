@@ -5,8 +5,8 @@ from types import ModuleType
 from typing import Any
 
 from connectome_runtime.errors import DeviceError, InputError
-from connectome_runtime.inference.bundle import BATCH, Graph
-from connectome_runtime.inference.runner import NEXT, Arrays, Runner, Session
+from connectome_runtime.inference.bundle import BATCH, Graph, Stored
+from connectome_runtime.inference.runner import NEXT, WHOLE, Arrays, Runner, Session
 from connectome_runtime.threads import thread_count
 
 SMALL_PORT, SMALL_FILE = 1 << 15, 4 << 20  # numbers, bytes
@@ -38,32 +38,43 @@ def session_options(batch: int | None) -> Any:
 
 class CpuSession(Session):
     def __init__(self, graph: Graph, batch: int, threads: int) -> None:
-        options = session_options(1 if batch == 1 else None)
-        options.intra_op_num_threads = threads
+        self._graph, self._options = graph, session_options(1 if batch == 1 else None)
+        self._options.intra_op_num_threads = threads
         # Idle workers would otherwise spin on, taking cores from the voxel stages.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        graph.file.verify()  # given bytes, ONNX Runtime would keep them for good
-        try:
-            self._session = onnxruntime().InferenceSession(
-                graph.file.path, options, providers=["CPUExecutionProvider"], enable_fallback=0
-            )
-        except Exception as error:  # ONNX Runtime's errors share no narrower base
-            raise InputError(
-                f"{graph.file.path}: ONNX Runtime cannot load it ({first_line(error)});"
-                " upgrade onnxruntime or export the bundle again"
-            ) from error
-        self._outputs = list(graph.outputs)
+        self._options.add_session_config_entry("session.force_spinning_stop", "1")
+        self._opened: dict[Stored, Any] = {}
+        self._open(graph.loop_file or graph.file)
 
     def run(self, inputs: Arrays) -> Arrays:
-        return dict(zip(self._outputs, self._session.run(self._outputs, inputs), strict=True))
+        outputs = list(self._graph.outputs)
+        return dict(zip(outputs, self._open(self._graph.file).run(outputs, inputs), strict=True))
 
     def loop(self, state: Arrays, constants: Arrays, per_step: Arrays) -> Arrays:
+        outputs = [NEXT + name for name in state]
+        if self._graph.loop_file:
+            inputs = constants | {WHOLE + name: x for name, x in (state | per_step).items()}
+            ends = self._open(self._graph.loop_file).run([WHOLE + name for name in outputs], inputs)
+            return dict(zip(state, ends, strict=True))
         # On the CPU, I/O binding costs more than it saves.
-        inputs, outputs, run = state | constants, [NEXT + name for name in state], self._session.run
+        inputs, run = state | constants, self._open(self._graph.file).run
         for values in zip(*per_step.values(), strict=True):
             inputs.update(zip(per_step, values, strict=True))
             inputs.update(zip(state, run(outputs, inputs), strict=True))
         return {name: inputs[name] for name in state}
+
+    def _open(self, file: Stored) -> Any:
+        if file not in self._opened:
+            file.verify()  # given bytes, ONNX Runtime would keep them for good
+            try:
+                self._opened[file] = onnxruntime().InferenceSession(
+                    file.path, self._options, providers=["CPUExecutionProvider"], enable_fallback=0
+                )
+            except Exception as error:  # ONNX Runtime's errors share no narrower base
+                raise InputError(
+                    f"{file.path}: ONNX Runtime cannot load it ({first_line(error)});"
+                    " upgrade onnxruntime or export the bundle again"
+                ) from error
+        return self._opened[file]
 
 
 class CpuRunner(Runner):

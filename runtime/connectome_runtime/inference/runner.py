@@ -11,6 +11,7 @@ from connectome_runtime.inference.bundle import Graph, Port
 Arrays = dict[str, np.ndarray]
 
 NEXT = "next_"  # a loop feeds the output "next_x" to the input "x"
+WHOLE = "whole_"  # in the graph of a whole loop, before the names of all but the constants
 LARGEST_BATCH = 64
 BATCH_VALUES = 1 << 19  # input numbers in one batch, which bounds the memory that a stack needs
 
