@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.common import SHARED, shared_tool, table
 from benchmarks.diffuser import ablations
-from benchmarks.diffuser.cases import LESIONS, cases, severed
+from benchmarks.diffuser.cases import cases, severed
 from benchmarks.diffuser.ridge import ridge
 from connectome_runtime.analysis.reliability import icc
 from connectome_runtime.inference.diffuser import STEP_CHOICES
@@ -96,8 +96,8 @@ def retest_rows(model, training, examples):
 
 
 def lesion_rows(tests, drawn, ridges):
-    for lesion in LESIONS:
-        cut, spared = (edges[UPPER] for edges in severed(lesion))
+    for test, lesion, *edges in severed():
+        cut, spared = (which[UPPER] for which in edges)
         for name, values in {
             "`measured.tsv`": lambda case: [measured(e) for e in tests[case]],
             "Ridge": lambda case: ridges[case],
@@ -106,7 +106,7 @@ def lesion_rows(tests, drawn, ridges):
             before, after = np.expm1(values("full")), np.expm1(values(lesion))
             left, kept = (after[:, e].sum(axis=1) / before[:, e].sum(axis=1) for e in (cut, spared))
             yield (
-                lesion,
+                test,
                 name,
                 *(f"{x:.0%}" for x in (left.mean(), left.max(), kept.mean(), kept.min())),
             )

@@ -32,18 +32,21 @@ def cases(cohort, work):
     return dict(zip(names, map(list, zip(*found, strict=True)), strict=True))
 
 
-def severed(lesion):
-    """The edges [90, 90] that a lesion cuts, and those that it should spare.
+def severed():
+    """Each test's name and lesion, the edges [90, 90] that it cuts, and those it should spare.
 
-    A region that reaches across the frontal cut is left out: some of its tracts never meet it.
+    A region that reaches across the frontal cut has tracts that never meet it, so that lesion is
+    scored both with and without such regions.
     """
-    if lesion == "callosum":
-        return CROSSING, ~CROSSING
+    yield "Corpus callosum", "callosum", CROSSING, ~CROSSING
     points, regions = aal90().probes
     ahead = np.bincount(regions, points[1] > CUT_MM) / np.bincount(regions)
-    front, back = ahead == 1, ahead == 0
-    cut = np.outer(front, back)
-    return cut | cut.T, np.outer(front, front) | np.outer(back, back)
+    for name, front, back in (
+        ("Frontal cut, regions wholly on one side", ahead == 1, ahead == 0),
+        ("Frontal cut, every region by its larger part", ahead > 0.5, ahead <= 0.5),
+    ):
+        cut = np.outer(front, back)
+        yield name, "leucotomy", cut | cut.T, np.outer(front, front) | np.outer(back, back)
 
 
 def _measure(row, cohort):
