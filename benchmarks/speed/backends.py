@@ -13,7 +13,7 @@ from connectome_runtime.inference.devices import choose
 from connectome_runtime.inference.onnx_cpu import CpuRunner
 
 
-def rows(presets: tuple[str, ...] = ("edge", "paper")) -> Iterator[tuple[str, str, str]]:
+def rows() -> Iterator[tuple[str, str, str]]:
     bundle = Bundle.load()
 
     def open_graphs() -> None:
@@ -29,13 +29,12 @@ def rows(presets: tuple[str, ...] = ("edge", "paper")) -> Iterator[tuple[str, st
         yield what, f"{seconds(work) * 1000:.1f} ms", note
 
     with tempfile.TemporaryDirectory() as name:
-        for preset in presets:
-            checkpoint = Path(name, f"{preset}.pt")
-            untrained(preset).save(checkpoint)
-            line = command("connectome-export", checkpoint, "-o", Path(name, preset))
-            peak, took = peak_and_seconds(line)
-            yield (
-                f"connectome-export, `{preset}` diffuser, cold",
-                f"{took:.1f} s, {peak:.0f} MB",
-                "mostly PyTorch's import and tracing; includes the comparison with it",
-            )
+        checkpoint = Path(name, "edge.pt")
+        untrained().save(checkpoint)
+        line = command("connectome-export", checkpoint, "-o", Path(name, "bundle"))
+        peak, took = peak_and_seconds(line)
+        yield (
+            "connectome-export, `edge` diffuser, cold",
+            f"{took:.1f} s, {peak:.0f} MB",
+            "mostly PyTorch's import and tracing; includes the comparison with it",
+        )
