@@ -85,6 +85,10 @@ def test_tensor_measures_match_the_eigenvalues(seed):
     assert tensor.mean_diffusivity(changed) == pytest.approx(1e-3)
 
 
+def test_a_voxel_without_a_tensor_has_no_anisotropy():
+    assert tensor.fractional_anisotropy(np.zeros(6, np.float32)) == 0
+
+
 def test_the_fit_recovers_a_tensor_its_noise_and_a_dropped_slice():
     rng, grid = np.random.default_rng(0), Grid((10, 12, 12), np.diag([2.0, 2, 2, 1]))
     truth = np.array([1.2, 0.2, -0.1, 0.6, 0.15, 0.4]) * 1e-3

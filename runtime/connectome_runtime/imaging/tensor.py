@@ -31,8 +31,9 @@ def mean_diffusivity(tensors: np.ndarray) -> np.ndarray:
 
 
 def fractional_anisotropy(tensors: np.ndarray) -> np.ndarray:
-    size = np.maximum((tensors * tensors) @ _MULTIPLICITY, 1e-30)
-    return np.sqrt(np.clip(1.5 * (size - 3 * mean_diffusivity(tensors) ** 2) / size, 0, 1))
+    size = (tensors * tensors) @ _MULTIPLICITY
+    spread = size - 3 * mean_diffusivity(tensors) ** 2
+    return np.sqrt(np.clip(1.5 * spread / np.maximum(size, 1e-30), 0, 1))
 
 
 def principal_direction(tensors: np.ndarray) -> np.ndarray:
