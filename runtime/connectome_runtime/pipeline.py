@@ -33,7 +33,7 @@ from connectome_runtime.quality.coverage import missing_regions
 from connectome_runtime.quality.orientation import corrected
 from connectome_runtime.quality.verdict import Verdict, assess, axes_corrected, screen
 from connectome_runtime.result import Direct, Result
-from connectome_runtime.scan import FaMap, Scan, Series
+from connectome_runtime.scan import Scan, Series
 from connectome_runtime.timing import Stopwatch
 
 
@@ -97,7 +97,7 @@ class Pipeline:
         return provenance.fingerprint(hashes, options, self.bundle.sha256)
 
     def _process(self, scan: StoredScan, options: Options, watch: Stopwatch) -> Result:
-        if _is_lone_fa(scan) and (options.atlas or options.streamlines):
+        if scan.is_lone_fa and (options.atlas or options.streamlines):
             raise InputError(
                 "an FA map alone has nothing to track, so --atlas and --streamlines cannot apply;"
                 " give --v1, or leave them out"
@@ -139,7 +139,7 @@ class Pipeline:
             settings=Settings(
                 keep_streamlines=options.streamlines and not options.atlas, seed=options.seed
             ),
-            population=diffuser.population(self.bundle) if _is_lone_fa(scan) else None,
+            population=diffuser.population(self.bundle) if scan.is_lone_fa else None,
             device=self.backend.voxels,
             watch=watch,
         )
@@ -191,7 +191,3 @@ def _read_for_one_run(path: Path, options: Options) -> StoredScan:
     if isinstance(scan.content, Series) and isinstance(scan.content.volumes, Volumes):
         scan.content.volumes.release_after(passes=2)
     return scan
-
-
-def _is_lone_fa(scan: Scan) -> bool:
-    return isinstance(scan.content, FaMap) and scan.content.v1 is None

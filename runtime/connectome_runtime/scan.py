@@ -13,6 +13,11 @@ import numpy as np
 from connectome_runtime.findings import Finding
 
 
+def other_axes(axis: int) -> tuple[int, ...]:
+    """The two axes of a volume that span a slice across `axis`."""
+    return tuple(other for other in range(3) if other != axis)
+
+
 @dataclass(frozen=True, eq=False)
 class Grid:
     shape: tuple[int, ...]
@@ -57,3 +62,8 @@ class Scan:
     content: Series | TensorMap | FaMap
     mask: np.ndarray | None = None  # the user's own brain mask
     findings: tuple[Finding, ...] = ()  # what reading it noticed or repaired
+
+    @property
+    def is_lone_fa(self) -> bool:
+        """Whether it is an FA map with no fibre directions."""
+        return isinstance(self.content, FaMap) and self.content.v1 is None

@@ -9,7 +9,7 @@ from numpy import float32, uint64
 from connectome_runtime.imaging.device import Array, Device, add_to, kernel, lanes, routine, rows
 from connectome_runtime.imaging.sampling import interpolate, put_floats, transform
 from connectome_runtime.imaging.tensor import design_matrix
-from connectome_runtime.scan import Grid
+from connectome_runtime.scan import Grid, other_axes
 
 UNKNOWNS = 7  # six tensor entries, in um2/ms, and the log of the reference signal
 FLOOR = float32(0.02)  # the least signal believed, as a share of the voxel's mean weighted signal
@@ -96,7 +96,7 @@ class TensorFit:
         """The fit is linear, so a slice's mean residual is the residual of its mean."""
         residuals = []
         for axis, sums in enumerate(self.slice_sums):
-            means = sums / np.maximum(self.region.sum(axis=tuple({0, 1, 2} - {axis})), 1)
+            means = sums / np.maximum(self.region.sum(axis=other_axes(axis)), 1)
             residuals.append(means - self.design @ (self._inverse() @ (self.design.T @ means)))
         return tuple(residuals)
 

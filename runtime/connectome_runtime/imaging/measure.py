@@ -17,7 +17,7 @@ from connectome_runtime.imaging.sampling import apply, sample
 from connectome_runtime.imaging.tensor import rotate, with_anisotropy
 from connectome_runtime.imaging.tissue import prepare
 from connectome_runtime.imaging.tracking import track
-from connectome_runtime.scan import FaMap, Grid, Scan
+from connectome_runtime.scan import Grid, Scan
 from connectome_runtime.timing import Stopwatch
 
 Population = tuple[Grid, np.ndarray]  # mean tensors [*shape, 6] in the template's space
@@ -41,14 +41,13 @@ def measure(
 ) -> Measurement:
     """`atlas` is AAL90 by default. `population` lends its directions to a lone FA map."""
     settings, atlas, watch = settings or Settings(), atlas or aal90(), watch or Stopwatch()
-    borrows = isinstance(scan.content, FaMap) and scan.content.v1 is None
     with _libraries().limit(limits=1, user_api="blas"):  # its idle threads spin against ours
         tissue, acquisition = prepare(scan, device, watch)
         with watch.stage("register"):
             warp = register(tissue, device)
             regions = parcellate(tissue, warp, atlas, scan.grid, device)
         with watch.stage("track"):
-            if borrows:
+            if scan.is_lone_fa:
                 tissue = with_population_directions(tissue, warp, population, device)
             tracts = track(
                 tissue,
@@ -59,7 +58,7 @@ def measure(
                 settings.keep_streamlines,
                 device,
             )
-    return Measurement(tissue, acquisition, warp, regions, tracts, borrows)
+    return Measurement(tissue, acquisition, warp, regions, tracts, scan.is_lone_fa)
 
 
 def with_atlas(

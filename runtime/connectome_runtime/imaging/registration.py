@@ -18,7 +18,7 @@ from connectome_runtime.imaging.sampling import (
     respaced,
     sample,
 )
-from connectome_runtime.scan import Grid
+from connectome_runtime.scan import Grid, other_axes
 
 SPACING_MM = 2.2
 OUTLINE = np.float32(0.25)  # added inside the brain, so that its edge counts as well as its tracts
@@ -95,18 +95,13 @@ def _starts(scan_centre: np.ndarray, template_centre: np.ndarray) -> np.ndarray:
 
 
 def _centre(image: np.ndarray, grid: Grid) -> np.ndarray:
-    profiles = [image.sum(axis=tuple({0, 1, 2} - {axis})) for axis in range(3)]
+    profiles = [image.sum(axis=other_axes(axis)) for axis in range(3)]
     return apply(grid.affine, np.array([np.arange(len(p)) @ p / p.sum() for p in profiles]))
 
 
 @cache
 def _template_centre() -> np.ndarray:
     return _centre(_template(LEVELS[0].blur), template()[0])
-
-
-def jacobians(points: np.ndarray, grid: Grid, voxels: np.ndarray) -> np.ndarray:
-    """The derivative [n, 3, 3] of a map's `points`, by the scan's mm, at `voxels` [3, n]."""
-    return differences(points, voxels).transpose(2, 1, 0) @ np.linalg.inv(grid.affine[:3, :3])
 
 
 def _judged(

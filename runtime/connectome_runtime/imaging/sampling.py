@@ -7,7 +7,7 @@ from numpy import float32, int32, uint32, uint64
 from numpy.typing import ArrayLike
 
 from connectome_runtime.imaging.device import CPU, Array, Device, kernel, lanes, routine, rows
-from connectome_runtime.scan import Grid
+from connectome_runtime.scan import Grid, other_axes
 
 Triple = tuple[Any, Any, Any]
 POINTS_A_ROW = 4096
@@ -154,7 +154,7 @@ def bounding_box(mask: np.ndarray, margin: float | np.ndarray) -> tuple[slice, .
     """Slices that hold a non-empty mask and `margin` voxels around it."""
     box = []
     for axis, extra in enumerate(np.broadcast_to(np.ceil(margin), 3).astype(int)):
-        filled = np.flatnonzero(mask.any(axis=tuple({0, 1, 2} - {axis})))
+        filled = np.flatnonzero(mask.any(axis=other_axes(axis)))
         low, high = max(filled[0] - extra, 0), min(filled[-1] + extra + 1, mask.shape[axis])
         box.append(slice(int(low), int(high)))
     return tuple(box)

@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from connectome_runtime.imaging.sampling import cropped
-from connectome_runtime.scan import FaMap, Scan, Series, TensorMap
+from connectome_runtime.scan import FaMap, Scan, Series, TensorMap, other_axes
 
 LEAST_PADDING_MM = 8.0
 CUT_FACE = 0.3  # of the largest cross-section; a head's natural end is far smaller
@@ -23,7 +23,7 @@ def acquired_box(scan: Scan) -> Box:
     """The part of the grid that was really in view."""
     support, box = _support(scan), []
     for axis, (length, spacing) in enumerate(zip(scan.grid.shape, scan.grid.spacing, strict=True)):
-        area = support.sum(axis=tuple({0, 1, 2} - {axis}), dtype=np.int32)
+        area = support.sum(axis=other_axes(axis), dtype=np.int32)
         first, last = np.flatnonzero(area)[[0, -1]] if area.any() else (0, length - 1)
         cut_below, cut_above = (
             area[end] > CUT_FACE * area.max() and blank * spacing >= LEAST_PADDING_MM

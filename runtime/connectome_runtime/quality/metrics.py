@@ -7,7 +7,7 @@ import numpy as np
 from connectome_runtime.imaging.measurement import Acquisition, Measurement, Tissue
 from connectome_runtime.imaging.sampling import apply
 from connectome_runtime.io.shells import condition_number
-from connectome_runtime.scan import FaMap, Scan, Series
+from connectome_runtime.scan import FaMap, Scan, Series, other_axes
 
 HEAD_RADIUS_MM = 50.0
 FULL_SLICE = 0.5  # of the brain's largest cross-section; smaller ones give noisy means
@@ -70,7 +70,7 @@ def _displacements(motion: np.ndarray, tissue: Tissue) -> np.ndarray:
 
 def _dropped_slices(residuals: np.ndarray, tissue: Tissue, axis: int) -> tuple[int, int]:
     """How many slices across an axis lost signal, out of how many."""
-    others = tuple({0, 1, 2} - {axis})
+    others = other_axes(axis)
     area = tissue.mask.sum(axis=others, dtype=np.int32)
     full = area > FULL_SLICE * area.max()
     if full.sum() < 5:

@@ -12,7 +12,7 @@ from connectome_runtime.findings import Finding, Severity
 from connectome_runtime.imaging.device import Device
 from connectome_runtime.imaging.measurement import Measurement, Tissue
 from connectome_runtime.imaging.registration import affine_fit
-from connectome_runtime.scan import Grid
+from connectome_runtime.scan import Grid, other_axes
 
 SURE_FIT = 0.53  # no turned head has fitted this well, so above it none is tried
 POOR_FIT = 0.46  # nor has a head on its side, or a slab that was registered to the wrong place
@@ -55,5 +55,5 @@ def _turned(tissue: Tissue, turn: np.ndarray) -> Tissue:
 
 
 def _is_cut_deeply(mask: np.ndarray) -> bool:
-    areas = (mask.sum(axis=tuple({0, 1, 2} - {axis})) for axis in range(3))
+    areas = (mask.sum(axis=other_axes(axis)) for axis in range(3))
     return any(max(area[0], area[-1]) > DEEP_CUT * area.max() for area in areas)

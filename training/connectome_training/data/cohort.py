@@ -16,7 +16,6 @@ from connectome_runtime.imaging.measure import Population, measure
 from connectome_runtime.io.atomic import atomic_file
 from connectome_runtime.io.scans import file_hash, read_scan
 from connectome_runtime.quality.verdict import Verdict, assess, screen
-from connectome_runtime.scan import FaMap
 from connectome_training.data.example import Example, load_examples, save_examples
 from connectome_training.data.pairs import Head, real_pairs, variant_pairs
 from connectome_training.data.population import average
@@ -156,7 +155,7 @@ def _reference(source: Source, measured: np.ndarray) -> np.ndarray | None:
 
 def _content(source: Source) -> str:
     scan = read_scan(source.path, source.options)
-    if isinstance(scan.content, FaMap) and scan.content.v1 is None:
+    if scan.is_lone_fa:
         raise InputError(
             f"{source.path}: training needs fibre directions, and an FA map has none; put its V1"
             " beside it, or give the raw series"
